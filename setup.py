@@ -70,7 +70,7 @@ class CMakeBuild(build_ext):
 
 
 setup(
-    install_requires=[tensorflow_requirement(), "numpy"],
+    install_requires=[tensorflow_requirement(), "keras>=3.10,<4", "numpy"],
     ext_modules=[Extension("tf_sparseconv._native", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

@@ -5,7 +5,8 @@ import tensorflow as tf
 from helpers import random_tensor
 
 import tf_sparseconv as sc
-from tf_sparseconv import _hooks, _library
+from tf_sparseconv import _library
+from tf_sparseconv._keras import private
 
 
 def test_our_tensors_count_as_tensors(rng):
@@ -20,7 +21,7 @@ def test_keras_tags_are_not_fields(rng):
 
 def test_shape_inference_is_told_from_tracing():
     seen = []
-    layer = keras.layers.Lambda(lambda x: (seen.append(_hooks.is_shape_placeholder(x)), x)[1])
+    layer = keras.layers.Lambda(lambda x: (seen.append(private.is_shape_placeholder(x)), x)[1])
     layer(keras.Input((2,)))
     tf.function(layer)(tf.ones((1, 2)))
     assert (seen[0], seen[-1]) == (True, False)

@@ -8,7 +8,18 @@ __path__ = _extend_path(__path__, __name__)
 
 from . import _library  # noqa: F401, I001  (first, because it checks the installation)
 from . import convert, data, distribute, io, layers, models, nn, offsets, ops, serving
-from ._tensors import CoordinateManager, KernelMap, PointTensor, SparseTensor, features
+from ._model import Model, Sequential
+from ._tensors import (
+    CoordinateManager,
+    KernelMap,
+    PointTensor,
+    SparseTensor,
+    align,
+    coordinates,
+    features,
+    positions,
+    with_features,
+)
 from .layers._inputs import Input, PointInput
 
 __version__ = _version("tf-sparseconv")
@@ -17,10 +28,14 @@ __all__ = [
     "CoordinateManager",
     "Input",
     "KernelMap",
+    "Model",
     "PointInput",
     "PointTensor",
+    "Sequential",
     "SparseTensor",
+    "align",
     "convert",
+    "coordinates",
     "data",
     "distribute",
     "features",
@@ -30,5 +45,7 @@ __all__ = [
     "nn",
     "offsets",
     "ops",
+    "positions",
     "serving",
+    "with_features",
 ]

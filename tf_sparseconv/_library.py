@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import json
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -24,6 +25,14 @@ def _minor(version: str) -> str:
 def _check_keras() -> None:
     if os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True"):
         raise ImportError("tf_sparseconv needs Keras 3. Unset TF_USE_LEGACY_KERAS.")
+    # The variable comes first, as Keras cannot be imported on a back end that is not installed.
+    backend = os.environ.get("KERAS_BACKEND") if "keras" not in sys.modules else None
+    backend = backend or importlib.import_module("keras").config.backend()
+    if backend != "tensorflow":
+        raise ImportError(
+            f"tf_sparseconv needs Keras's TensorFlow back end, but Keras uses {backend!r}. Set "
+            "KERAS_BACKEND=tensorflow before Keras is imported."
+        )
 
 
 def _library_name(built: list[str], running: str) -> str:

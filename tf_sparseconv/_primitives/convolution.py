@@ -15,7 +15,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import as_wide
-from .._hooks import needs_gradient
+from .._keras.private import needs_gradient
 from .._library import raw
 from .maps import Map
 from .reduction import column_sums, is_absent, like_optional

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import as_wide, row_count, wide_type
-from .._hooks import needs_gradient
+from .._keras.private import needs_gradient
 from .._library import raw
 from .maps import Map, gather_map
 

@@ -2,9 +2,9 @@
 
 from . import dispatch
 from .manager import CoordinateManager, KernelMap
-from .points import PointTensor, as_points
-from .rows import Rows, features
-from .sparse import SparseTensor, as_sparse
+from .points import PointTensor, as_points, positions
+from .rows import Rows, align, features, with_features
+from .sparse import SparseTensor, as_sparse, coordinates
 
 dispatch.register(SparseTensor, PointTensor)
 
@@ -14,7 +14,11 @@ __all__ = [
     "PointTensor",
     "Rows",
     "SparseTensor",
+    "align",
     "as_points",
     "as_sparse",
+    "coordinates",
     "features",
+    "positions",
+    "with_features",
 ]

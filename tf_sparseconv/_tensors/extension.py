@@ -1,16 +1,38 @@
 """What our ExtensionTypes share."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
 
 import tensorflow as tf
 
 T = TypeVar("T")
 
+_made: ContextVar[list[Any] | None] = ContextVar("made", default=None)
+
+
+@contextlib.contextmanager
+def recorded() -> Iterator[list[Any]]:
+    """Gives a list that grows by each of our tensors that is made meanwhile."""
+    instances: list[Any] = []
+    token = _made.set(instances)
+    try:
+        yield instances
+    finally:
+        _made.reset(token)
+
+
+def record(instance: Any) -> None:
+    if (instances := _made.get()) is not None:
+        instances.append(instance)
+
 
 def assemble(cls: type[T], **fields: Any) -> T:
     """An instance from checked fields. They must come in the order that `__init__` sets them."""
     instance = object.__new__(cls)
     vars(instance).update(fields)
+    record(instance)
     return instance
 
 
@@ -52,3 +74,12 @@ def refuse_batching(*_: Any) -> NoReturn:
         "Sparse and point tensors cannot be stacked or sliced. Batch the arrays first (see "
         "sc.data.collate), and make the tensor from those, with ToSparse or in a later `map`."
     )
+
+
+def copyable_to_devices(cls: T) -> T:
+    """`copy_to_device` describes a dataset in TensorFlow 1's terms, where a class may be a spec."""
+    spec = cls.Spec  # type: ignore[attr-defined]
+    spec._to_legacy_output_classes = lambda self: self
+    spec._to_legacy_output_types = lambda self: tf.variant
+    spec._to_legacy_output_shapes = lambda self: tf.TensorShape(None)
+    return cls

@@ -1,5 +1,6 @@
 """The coordinate manager, and kernel maps as users see them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,14 @@ from .._arguments import (
     per_axis,
     with_rank,
 )
+from .._keras.feeding import export_guesses_types, refuse_cut_clouds
+from .._keras.private import is_shape_placeholder
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.maps import Map, or_filled
-from .extension import HoldsHandle, assemble
+from .extension import HoldsHandle, assemble, copyable_to_devices
 
 
+@copyable_to_devices
 class KernelMap(tf.experimental.ExtensionType):
     """For each output row, the input rows that it reads and through which kernel element.
 
@@ -52,9 +56,21 @@ class KernelMap(tf.experimental.ExtensionType):
         return in_rows, out_rows
 
 
+def as_integer_input(
+    value: TensorLike, name: str, types: Sequence[tf.DType] = (tf.int32, tf.int64), cure: str = ""
+) -> tf.Tensor:
+    """`as_integers` for what may be a model's input, whose type Keras does not save."""
+    if tf.is_symbolic_tensor(value) and value.dtype.is_floating:
+        if is_shape_placeholder(value):  # a saved model is being rebuilt
+            return tf.cast(value, types[0])
+        if export_guesses_types():
+            cure = " Use sc.Model in place of keras.Model, or give `export` an input_signature."
+    return as_integers(value, name, types, cure)
+
+
 def as_coordinates(value: TensorLike) -> tf.Tensor:
     cure = " For continuous positions, use sc.PointTensor or sc.data.quantize."
-    coordinates = as_integers(value, "coordinates", cure=cure)
+    coordinates = as_integer_input(value, "coordinates", cure=cure)
     coordinates = with_rank(coordinates, 2, "coordinates", "[N, 1 + D]")
     columns = coordinates.shape[1]
     if columns is None:
@@ -77,14 +93,16 @@ def create_handle(
     if batch_size is None:
         batch_size = -1
     elif tf.is_tensor(batch_size):
-        batch_size = tf.cast(as_integers(batch_size, "batch_size"), tf.int64)
+        batch_size = tf.cast(as_integer_input(batch_size, "batch_size"), tf.int64)
         batch_size = checked(batch_size, batch_size >= 0, "batch_size: must not be negative.")
     else:
         batch_size = integer(batch_size, "batch_size", least=0)
     warn_once_if_gpu_is_unused()
+    refuse_cut_clouds(coordinates)
     return raw.tfsc_manager(coordinates, batch_size, tensor_stride=stride, merge_duplicates=merge)
 
 
+@copyable_to_devices
 class CoordinateManager(HoldsHandle, tf.experimental.ExtensionType):
     """Distinct root voxels, with a memo of the coarser sets and kernel maps that follow from them.
 

@@ -13,23 +13,24 @@ from .._arguments import (
     TensorLike,
     as_features,
     as_floats,
-    as_integers,
     checked,
     one_of,
     row_count,
     same_rows,
+    spatial_rank,
     voxel_sizes,
     warn_if_coarse,
     wide_type,
     with_rank,
 )
-from .._hooks import is_shape_placeholder
+from .._keras.feeding import KEEP_FLOAT64, refuse_cut_clouds, refuse_narrowed
+from .._keras.private import is_shape_placeholder
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives import reduction
 from .._primitives.interpolation import corner_weights
 from .._primitives.maps import Map, gather_map
-from .extension import assemble, refuse_batching, unknown_handle
-from .manager import CoordinateManager, wrap_manager
+from .extension import assemble, copyable_to_devices, refuse_batching, unknown_handle
+from .manager import CoordinateManager, as_integer_input, wrap_manager
 from .rows import Rows
 from .sparse import SparseTensor, as_sparse, on_voxels
 
@@ -37,7 +38,10 @@ from .sparse import SparseTensor, as_sparse, on_voxels
 def _as_positions(value: TensorLike) -> tf.Tensor:
     positions = with_rank(as_floats(value, "positions", tf.float64), 2, "positions", "[N, D]")
     if positions.dtype not in (tf.float32, tf.float64):
-        raise TypeError(f"positions: expected float32 or float64, but got {positions.dtype.name}.")
+        raise TypeError(
+            f"positions: expected float32 or float64, but got {positions.dtype.name}. "
+            f"{KEEP_FLOAT64}"
+        )
     if not 1 <= (positions.shape[1] or 0) <= _native.MAX_RANK:
         raise ValueError(
             f"positions: expected 1 to {_native.MAX_RANK} columns, known while tracing, "
@@ -46,6 +50,7 @@ def _as_positions(value: TensorLike) -> tf.Tensor:
     return positions
 
 
+@copyable_to_devices
 class PointTensor(Rows, tf.experimental.ExtensionType):
     """Feature rows at continuous positions. Casts touch the features only.
 
@@ -82,8 +87,11 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         features = same_rows(as_features(features), "features", positions, "positions")
         if batch_index is None:
             batch_index = tf.zeros([row_count(positions)], tf.int32)
-        batch_index = with_rank(as_integers(batch_index, "batch_index"), 1, "batch_index", "[N]")
+        batch_index = as_integer_input(batch_index, "batch_index")
+        batch_index = with_rank(batch_index, 1, "batch_index", "[N]")
         warn_once_if_gpu_is_unused()
+        refuse_cut_clouds(positions)
+        positions = refuse_narrowed(positions, np.divide(sizes, 64), "positions")
         handle, manager = raw.tfsc_points(tf.cast(positions, tf.float64), batch_index, sizes)
         if positions.dtype == tf.float32 and not tf.is_symbolic_tensor(positions):
             warn_if_coarse(positions.numpy(), sizes)
@@ -171,14 +179,17 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         return corner_weights(self._handle, scaled, stride, wide_type(dtype))
 
     def _features_of(self, other: "PointTensor") -> tf.Tensor:
-        if other._handle is self._handle:
+        if self._shares_rows(other):
             return other.features
-        same = tf.constant(True)
-        for name in ("positions", "batch_index"):
-            ours, theirs = (tf.cast(getattr(p, name), tf.float64) for p in (self, other))
-            equal = tf.raw_ops.Equal(x=ours, y=theirs, incompatible_shape_error=False)
-            same &= tf.reduce_all(equal) & tf.equal(tf.size(ours), tf.size(theirs))
+        same = self._lies_like(other)
         return checked(other.features, same, "operands: must lie on the same points, in one order.")
+
+    def _shares_rows(self, other: "PointTensor") -> bool:
+        return other._handle is self._handle
+
+    def _places(self) -> tf.Tensor:
+        parts = tf.cast(self.batch_index, tf.float64)[:, tf.newaxis], self.positions
+        return tf.concat([tf.cast(each, tf.float64) for each in parts], axis=1)
 
     def _batch_map(self) -> Map:
         return gather_map(self.batch_index, self.batch_size)
@@ -216,5 +227,13 @@ def as_points(value: Any, name: str = "points") -> PointTensor:
     raise TypeError(
         f"{name}: expected a PointTensor, but got {type(value).__qualname__}. Make one with "
         "sc.PointTensor or ToPoints. If an earlier layer dropped the positions, wrap it in "
-        "sc.layers.Pointwise."
+        "sc.layers.Pointwise. SPVCNN keeps them with num_classes=None."
+    )
+
+
+def positions(points: TensorLike, rank: int = 3) -> tf.Tensor:
+    """The `[N, rank]` positions of a point tensor; see `coordinates`."""
+    points, rank = as_points(points), spatial_rank(rank)
+    return (
+        points.positions if points.voxel_size else tf.ensure_shape(points.positions, [None, rank])
     )

@@ -1,18 +1,22 @@
 """The base of `SparseTensor` and `PointTensor`: feature rows that pass for a `[None, C]` tensor."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from .._arguments import TensorLike, as_tensor, same_rows, with_rank
-from .._hooks import KerasTensorLike, is_asked_by_data_adapter
+from .._arguments import TensorLike, as_tensor, checked, row_count, same_rows, with_rank
+from .._keras.callers import is_data_adapter, stock_call
+from .._keras.private import KerasTensorLike, is_shape_placeholder
 from .._primitives.maps import Map
 from .._primitives.normalization import add
 from .extension import HoldsHandle, assemble, refuse_batching
 
 R = TypeVar("R", bound="Rows")
+
+_VALUES = (int, float, np.generic, np.ndarray, tf.Tensor)
 
 
 def features(x: TensorLike) -> tf.Tensor:
@@ -21,6 +25,24 @@ def features(x: TensorLike) -> tf.Tensor:
     Use this in your own layers: while Keras infers shapes, `x` is a plain tensor.
     """
     return x.features if isinstance(x, Rows) else as_tensor(x, "x")
+
+
+def with_features(x: TensorLike, features: TensorLike) -> Any:
+    """The voxels or points of `x` with other `[N, C]` features; for any other `x`, the features.
+
+    Use this in your own layers: while Keras infers shapes, `x` is a plain tensor.
+    """
+    return x.with_features(features) if isinstance(x, Rows) else as_tensor(features, "features")
+
+
+def align(x: R, like: R) -> R:
+    """`x` with its rows in the order of `like`, which must have the same voxels or points."""
+    if is_shape_placeholder(features(x)):
+        return x
+    if not isinstance(x, Rows) or type(x) is not type(like):
+        kinds = " and ".join(type(each).__qualname__ for each in (x, like))
+        raise TypeError(f"x, like: expected two sparse tensors or two point tensors, not {kinds}.")
+    return like._replace(like._features_of(x))
 
 
 def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -59,7 +81,7 @@ class Rows(HoldsHandle, KerasTensorLike):
     @property
     def shape(self) -> tf.TensorShape:
         """`[None, C]`: no layer or trace should depend on the number of rows."""
-        if is_asked_by_data_adapter():
+        if is_data_adapter(sys._getframe(1)):
             refuse_batching()
         return tf.TensorShape([None, self.features.shape[1]])
 
@@ -87,11 +109,11 @@ class Rows(HoldsHandle, KerasTensorLike):
         self.features.set_shape(shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.numpy(), dtype)
+        return np.asarray(self._paired().features, dtype)
 
     def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
         """Losses, metrics and ops that do not act row by row see the features."""
-        return tf.convert_to_tensor(self.features, dtype=dtype, name=name)
+        return tf.convert_to_tensor(self._paired().features, dtype=dtype, name=name)
 
     def __tf_tracing_type__(self, context: Any) -> tf.TypeSpec:
         return self._spec()
@@ -103,12 +125,11 @@ class Rows(HoldsHandle, KerasTensorLike):
 
     def __getitem__(self, key: Any) -> Any:
         """`x[:, a:b]` keeps the voxels or points; any other key gives a plain tensor."""
-        values = self.features[key]
         if isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], slice):
             every_row = isinstance(key[0], slice) and key[0] == slice(None)
             if every_row or key[0] is Ellipsis:
-                return self._replace(values)
-        return values
+                return self._replace(self.features[key])
+        return self._paired().features[key]
 
     def __bool__(self) -> bool:
         return bool(self.features)
@@ -130,6 +151,16 @@ class Rows(HoldsHandle, KerasTensorLike):
     __gt__, __ge__ = _operator(tf.greater), _operator(tf.greater_equal)
     __matmul__ = _operator(tf.matmul)
 
+    __hash__ = HoldsHandle.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        """Elementwise with a number or a plain tensor. Two of ours are equal only if identical."""
+        return _operator(tf.equal)(self, other) if isinstance(other, _VALUES) else self is other
+
+    def __ne__(self, other: object) -> Any:
+        equal = self == other
+        return not equal if isinstance(equal, bool) else tf.logical_not(equal)
+
     def __neg__(self: R) -> R:
         return self._replace(-self.features)
 
@@ -143,7 +174,47 @@ class Rows(HoldsHandle, KerasTensorLike):
         fields = {f.name: getattr(self, f.name) for f in self._tf_extension_type_fields()}
         return assemble(type(self), **{**fields, "features": features})
 
+    def _paired(self: R) -> R:
+        """For a stock op that is about to pair these rows with its first operand's, by position.
+
+        A loss or a metric gets them in the labels' order. Any other op refuses another order.
+        """
+        first, has_labels = self._leader()
+        if first is self:
+            return self
+        if has_labels:
+            return align(self, first)
+        other_count = tf.not_equal(row_count(self.features), row_count(first.features))
+        message = (
+            "operands: this op pairs rows by position, but they differ in their voxels or their "
+            "order. `sc.align(b, a)` gives `b` in the order of `a`. To pair them by position all "
+            "the same, pass sc.features of each."
+        )
+        return self._replace(checked(self.features, other_count | self._lies_like(first), message))
+
+    def _leader(self: R) -> tuple[R, bool]:
+        """The running stock op's first operand, if this lies as a later one does; else this."""
+        operands, has_labels = stock_call()
+        ours = [each for each in operands if isinstance(each, type(self))]
+        shared = [self._shares_rows(each) for each in ours]
+        follows = any(shared) and not shared[0] and not is_shape_placeholder(self.features)
+        return ours[0] if follows else self, has_labels
+
+    def _lies_like(self: R, other: R) -> tf.Tensor:
+        """Whether both have the same voxels or points, in one order."""
+        ours, theirs = self._places(), other._places()
+        equal = tf.raw_ops.Equal(x=ours, y=theirs, incompatible_shape_error=False)
+        return tf.reduce_all(equal) & tf.equal(tf.size(ours), tf.size(theirs))
+
     # For subclasses.
+
+    def _shares_rows(self: R, other: R) -> bool:
+        """Whether it is known, without running anything, that both have the same rows."""
+        raise NotImplementedError
+
+    def _places(self) -> tf.Tensor:
+        """Each row's item and its voxel or position, in float64."""
+        raise NotImplementedError
 
     def _spec(self) -> tf.TypeSpec:
         """This one's type, for any number of rows."""

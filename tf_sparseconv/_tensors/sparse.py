@@ -14,17 +14,20 @@ from .._arguments import (
     one_of,
     per_axis,
     same_rows,
+    spatial_rank,
 )
-from .._hooks import is_shape_placeholder
+from .._keras.feeding import refuse_xla
+from .._keras.private import is_shape_placeholder
 from .._library import raw
 from .._primitives import reduction
 from .._primitives.maps import Map, gather_map
 from . import conversions
-from .extension import assemble, refuse_batching, unknown_handle
+from .extension import assemble, copyable_to_devices, record, refuse_batching, unknown_handle
 from .manager import CoordinateManager, as_coordinates, create_handle, wrap_manager
 from .rows import Rows
 
 
+@copyable_to_devices
 class SparseTensor(Rows, tf.experimental.ExtensionType):
     """Feature rows on distinct voxels. Keras and elementwise ops take it for a `[None, C]` tensor.
 
@@ -68,6 +71,7 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
         self.features = features
         self.manager = manager
         self.tensor_stride = stride
+        record(self)
 
     def __repr__(self) -> str:
         return (
@@ -132,6 +136,22 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
         features, coordinates, items = conversions.from_tf_sparse(sparse, origin, stride)
         return cls(features, coordinates, **{"batch_size": items, **options})
 
+    def with_tensor_stride(self, tensor_stride: PerAxis) -> "SparseTensor":
+        """The same cells in the same order, with their coordinates scaled to another stride.
+
+        A transposed convolution can subdivide a cell only while its stride is above 1. The result
+        has a new manager.
+        """
+        stride = self.manager._stride(tensor_stride)
+        if stride == self.tensor_stride:
+            return self
+        old, new = (tf.constant([1, *each], tf.int64) for each in (self.tensor_stride, stride))
+        scaled = tf.cast(self.coordinates, tf.int64) // old * new
+        handle, _ = raw.tfsc_manager(
+            scaled, tf.cast(self.batch_size, tf.int64), tensor_stride=stride
+        )
+        return on_voxels(self.features, wrap_manager(handle, len(stride)), stride)
+
     def to_dense(self, shape: Any = None, origin: PerAxis | None = None) -> tf.Tensor:
         """`[B, *shape, C]`, indexed by `(coordinates - origin) / tensor_stride`.
 
@@ -163,6 +183,12 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
             return reduction.reduce(other.features, alignment)
         return tf.gather(other.features, alignment.lists()[0])
 
+    def _shares_rows(self, other: "SparseTensor") -> bool:
+        return on_one_manager([self, other]) and self.tensor_stride == other.tensor_stride
+
+    def _places(self) -> tf.Tensor:
+        return tf.cast(self.coordinates, tf.float64)
+
     def _sum(self, others: Sequence["SparseTensor"], subtract: bool = False) -> "SparseTensor":
         if on_one_manager([self, *others]):
             return super()._sum(others, subtract)
@@ -188,13 +214,26 @@ def on_voxels(features: tf.Tensor, manager: CoordinateManager, stride: Stride) -
 
 def as_sparse(value: Any, name: str = "x") -> SparseTensor:
     if isinstance(value, SparseTensor):
+        refuse_xla(value.features)
         return value
     if is_shape_placeholder(value):
         return on_voxels(value, wrap_manager(unknown_handle(), 0), ())
     raise TypeError(
         f"{name}: expected a SparseTensor, but got {type(value).__qualname__}. Make one with "
         "sc.SparseTensor, ToSparse or Voxelize. If an earlier layer dropped the coordinates, wrap "
-        "it in sc.layers.Pointwise."
+        "it in sc.layers.Pointwise. A network of sc.models keeps them with num_classes=None."
+    )
+
+
+def coordinates(x: TensorLike, rank: int = 3) -> tf.Tensor:
+    """The int32 `[N, 1 + rank]` coordinates of a sparse tensor.
+
+    Use this in your own layers: while Keras infers shapes, `x` is a plain tensor, and only `rank`
+    tells the number of axes.
+    """
+    x, rank = as_sparse(x), spatial_rank(rank)
+    return (
+        x.coordinates if x.tensor_stride else tf.compat.v1.placeholder(tf.int32, [None, 1 + rank])
     )
 
 

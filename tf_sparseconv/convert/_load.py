@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from .._arguments import one_of
+from .._model import Functional, Sequential
 from ..models import ConvBlock
 from ._checkpoint import Checkpoint, as_array, read_state
 from ._kernel import SOURCES
@@ -138,4 +139,4 @@ def _fixed_epsilons(
 
 def _saves_its_layers(layer: keras.Layer) -> bool:
     stock = type(layer).__module__.startswith("keras.") and isinstance(layer, keras.Model)
-    return stock or type(layer) is ConvBlock
+    return stock or type(layer) in (Functional, Sequential, ConvBlock)

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from .._hooks import sublayers
+from .._keras.private import sublayers
 from ..models import MinkUNet
 from ..models._blocks import Residual
 

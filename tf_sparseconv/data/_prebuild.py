@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from .._hooks import sublayers
+from .._keras.private import sublayers
 from .._library import raw
 from .._tensors import SparseTensor
 from .._tensors.manager import wrap_manager

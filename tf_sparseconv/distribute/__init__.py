@@ -6,6 +6,8 @@
         model.compile("adam", loss)
     sc.distribute.fit(model, batches, epochs=10)
 
+`sc.Model.fit` does this by itself. These functions do it for any `keras.Model`.
+
 A step gives each replica one whole batch, and changes the weights as one device would on those
 batches joined. For that, batch normalisation must be `synchronized`, as it is in `sc.models`.
 

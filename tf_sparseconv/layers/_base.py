@@ -1,7 +1,6 @@
 """What our layers share."""
 
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -152,24 +151,3 @@ class WindowLayer(Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (None, first_shape(input_shape)[1])
-
-
-def with_rank(base: Any, rank: int, name: str) -> Callable[..., Any]:
-    """The subclass of `base` for one rank, such as `Conv3D`."""
-
-    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        base.__init__(self, rank, *args, **kwargs)
-
-    def get_config(self: Any) -> dict[str, Any]:
-        return {key: value for key, value in base.get_config(self).items() if key != "rank"}
-
-    signature = inspect.signature(base.__init__)
-    parameters = [each for each in signature.parameters.values() if each.name != "rank"]
-    __init__.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    members = {
-        "__init__": __init__,
-        "get_config": get_config,
-        "__doc__": f"`{base.__name__}` with `rank={rank}`.",
-        "__module__": __package__,
-    }
-    return register(type(name, (base,), members))

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from .._arguments import INT32_MAX, PerAxis, per_axis, spatial_rank
-from .._hooks import is_shape_placeholder
-from .._tensors import as_sparse, features
+from .._keras.private import is_shape_placeholder
+from .._tensors import SparseTensor, as_sparse, coordinates, features
 from ..nn._pooling import as_rows
 from ._base import Layer, Shape, Wrapper, register
 
@@ -20,6 +21,31 @@ class ToFeatures(Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (None, input_shape[1])
+
+
+@register
+class ToCoordinates(Layer):
+    """The int32 `[N, 1 + rank]` coordinates of a sparse tensor, in the order of its features."""
+
+    def __init__(self, rank: int = 3, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._keep(rank=spatial_rank(rank))
+
+    def call(self, inputs: Any) -> tf.Tensor:
+        return coordinates(_of_rank(inputs, self.rank), self.rank)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (None, 1 + self.rank)
+
+    def compute_output_spec(self, inputs: Any) -> keras.KerasTensor:
+        return keras.KerasTensor(self.compute_output_shape(inputs.shape), "int32")
+
+
+def _of_rank(inputs: Any, rank: int) -> SparseTensor:
+    x = as_sparse(inputs, "inputs")
+    if x.tensor_stride and x.manager.rank != rank:
+        raise ValueError(f"rank: is {rank}, but the input has {x.manager.rank} axes.")
+    return x
 
 
 @register
@@ -44,11 +70,9 @@ class ToDense(Layer):
         )
 
     def call(self, inputs: Any) -> tf.Tensor:
-        x = as_sparse(inputs, "inputs")
+        x = _of_rank(inputs, self.rank)
         if is_shape_placeholder(x.features):
             return tf.compat.v1.placeholder(x.dtype, self.compute_output_shape(x.shape))
-        if x.manager.rank != self.rank:
-            raise ValueError(f"rank: is {self.rank}, but the input has {x.manager.rank} axes.")
         return x.to_dense(self.shape, self.origin)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from .._arguments import (
     PerAxis,
-    as_integers,
     checked,
     integer,
     one_of,
@@ -17,10 +16,12 @@ from .._arguments import (
     spatial_rank,
     voxel_sizes,
 )
-from .._hooks import is_shape_placeholder, refuse_cut_clouds
+from .._keras.feeding import KEEP_FLOAT64, refuse_cast
+from .._keras.private import is_shape_placeholder
+from .._primitives.maps import gather_map
 from .._primitives.reduction import MERGE_MODES
 from .._tensors import PointTensor, SparseTensor
-from .._tensors.manager import as_coordinates
+from .._tensors.manager import as_coordinates, as_integer_input
 from ._base import Layer, Shape, plain, register
 
 
@@ -68,14 +69,11 @@ def PointInput(
     )
 
 
-def _part(inputs: Any, key: str, dtype: tf.DType | None = None) -> Any:
+def _part(inputs: Any, key: str) -> Any:
     if not isinstance(inputs, Mapping) or key not in inputs:
         found = f"keys {list(inputs)}" if isinstance(inputs, Mapping) else type(inputs).__qualname__
         raise ValueError(f"inputs: expected a dict with {key!r}, but got {found}.")
-    value = inputs[key]
-    # Keras rebuilds a saved subclassed model from all-float32 placeholders. If that fails, it
-    # says nothing and the model loads with wrong weights.
-    return tf.cast(value, dtype) if dtype and is_shape_placeholder(value) else value
+    return inputs[key]
 
 
 class _EntryLayer(Layer):
@@ -97,15 +95,14 @@ class ToSparse(_EntryLayer):
         )
 
     def call(self, inputs: Mapping[str, Any]) -> SparseTensor:
-        refuse_cut_clouds()
-        if isinstance(_part(inputs, "features"), SparseTensor):  # from sc.data.prebuild_maps
+        if isinstance(_part(inputs, "features"), SparseTensor):  # as from sc.data.prebuild_maps
             return inputs["features"]
-        coordinates, batch_size = as_coordinates(_part(inputs, "coordinates", tf.int32)), None
+        coordinates, batch_size = refuse_cast(as_coordinates(_part(inputs, "coordinates"))), None
         if inputs.get("row_lengths") is not None:
-            lengths = as_integers(_part(inputs, "row_lengths", tf.int32), "row_lengths")
+            lengths = as_integer_input(inputs["row_lengths"], "row_lengths")
             batch_size = _checked_batch_size(tf.cast(lengths, tf.int64), coordinates)
         return SparseTensor(
-            _part(inputs, "features"),
+            inputs["features"],
             coordinates,
             tensor_stride=self.tensor_stride,
             batch_size=batch_size,
@@ -115,8 +112,8 @@ class ToSparse(_EntryLayer):
 
 def _checked_batch_size(lengths: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:
     items, rows = row_count(lengths), row_count(coordinates)
-    item = tf.cast(coordinates[:, 0], tf.int64)
-    counts = tf.math.bincount(tf.clip_by_value(item, 0, items), minlength=items + 1, dtype=tf.int64)
+    item = tf.cast(coordinates, tf.int64)[:, 0]  # a GPU would slice int32 on the host
+    counts = gather_map(tf.clip_by_value(item, 0, items), items + 1).reversed().counts()
     return checked(
         items,
         tf.reduce_all(tf.equal(counts, tf.pad(lengths, [[0, 1]]))),
@@ -151,19 +148,23 @@ class ToPoints(_EntryLayer):
         )
 
     def call(self, inputs: Mapping[str, Any]) -> PointTensor:
-        refuse_cut_clouds(needs_float64=self.position_dtype == "float64")
-        dtype = tf.as_dtype(self.position_dtype)
-        positions = tf.convert_to_tensor(_part(inputs, "positions", dtype))
-        if positions.dtype != dtype:
+        features = tf.cast(_part(inputs, "features"), self.compute_dtype)
+        if isinstance(features, PointTensor):
+            return self._on_own_grid(features)
+        positions = tf.convert_to_tensor(_part(inputs, "positions"))
+        if is_shape_placeholder(positions):  # a saved model is rebuilt from float32
+            positions = tf.cast(positions, self.position_dtype)
+        if positions.dtype != self.position_dtype:
             raise TypeError(
-                f"positions: expected {dtype.name}, but got {positions.dtype.name}. A subclassed "
-                "model or layer must set `self.autocast = False` in its __init__, or Keras narrows "
-                "them. For float32 data, pass position_dtype='float32'."
+                f"positions: expected {self.position_dtype}, but got {positions.dtype.name}. "
+                f"{KEEP_FLOAT64} For float32 data, pass position_dtype='float32'."
             )
-        batched = inputs.get("batch_index") is not None
-        return PointTensor(
-            tf.cast(_part(inputs, "features"), self.compute_dtype),
-            positions,
-            batch_index=_part(inputs, "batch_index", tf.int32) if batched else None,
-            voxel_size=self.voxel_size,
-        )
+        batch_index = inputs.get("batch_index")
+        return PointTensor(features, positions, batch_index=batch_index, voxel_size=self.voxel_size)
+
+    def _on_own_grid(self, points: PointTensor) -> PointTensor:
+        size = points.voxel_size
+        if not size or size == voxel_sizes(self.voxel_size, len(size)):
+            return points
+        options = {"batch_index": points.batch_index, "voxel_size": self.voxel_size}
+        return PointTensor(points.features, points.positions, **options)

@@ -20,7 +20,8 @@ from .._arguments import (
     same_rows,
     with_rank,
 )
-from .._hooks import allow_plain_positional_arguments
+from .._keras.feeding import refuse_cut_clouds, refuse_narrowed
+from .._keras.private import allow_plain_positional_arguments
 from .._primitives.convolution import Convolution
 from .._primitives.maps import Map, gather_map, or_filled, reciprocal_or_one
 from .._primitives.reduction import reduce, spread
@@ -50,7 +51,9 @@ def _in_voxels(positions: Any, name: str, voxel_size: tf.Tensor) -> tuple[tf.Ten
     flat = as_floats(_flat(positions), name)
     if isinstance(flat, tf.RaggedTensor) or not flat.shape.is_compatible_with([None, 3]):
         raise ValueError(f"{name}: expected shape [N, 3], but got {flat.shape}.")
-    scaled = tf.cast(with_rank(flat, 2, name, "[N, 3]"), tf.float64) / voxel_size
+    flat = with_rank(flat, 2, name, "[N, 3]")
+    refuse_cut_clouds(flat)
+    scaled = tf.cast(refuse_narrowed(flat, voxel_size / 4, name), tf.float64) / voxel_size
     epsilon = np.finfo(np.float64 if flat.dtype == tf.float64 else np.float32).eps
     return scaled, tf.minimum(0.01 + 4 * float(epsilon) * tf.abs(scaled), 0.25)
 
@@ -67,9 +70,9 @@ def _side(positions: Any, name: str, cells: tf.Tensor, slack: tf.Tensor) -> _Sid
         strays,
     )
     ragged = isinstance(positions, tf.RaggedTensor)
-    items = positions.value_rowids() if ragged else tf.zeros([row_count(cells)], tf.int32)
+    items = positions.value_rowids() if ragged else tf.zeros([row_count(cells)], tf.int64)
     # Reversed to (z, y, x), the kernel's order of axes.
-    columns = [tf.cast(items, tf.int32)[:, tf.newaxis], tf.cast(rounded, tf.int32)[:, ::-1]]
+    columns = [tf.cast(items, tf.int64)[:, tf.newaxis], tf.cast(rounded, tf.int64)[:, ::-1]]
     handle, rows = create_handle(tf.concat(columns, axis=1), _UNIT, None, merge=True)
     manager = wrap_manager(handle, 3)
     return _Side(manager, gather_map(rows, manager._count(_UNIT)))

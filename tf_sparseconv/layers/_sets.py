@@ -1,10 +1,11 @@
-"""Layers that remove voxels or join different sets of them."""
+"""Layers that remove voxels, rescale them, or join different sets of them."""
 
 from typing import Any
 
 from .. import nn
-from .._tensors import SparseTensor
-from ._base import Layer, Shape, first_shape, pair, register
+from .._arguments import PerAxis
+from .._tensors import SparseTensor, as_sparse
+from ._base import Layer, Shape, first_shape, pair, plain, register
 
 
 @register
@@ -16,6 +17,21 @@ class Prune(Layer):
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (None, first_shape(input_shape)[1])
+
+
+@register
+class WithTensorStride(Layer):
+    """The same cells at another stride; see `SparseTensor.with_tensor_stride`."""
+
+    def __init__(self, tensor_stride: PerAxis, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._keep(tensor_stride=plain(tensor_stride))
+
+    def call(self, inputs: Any) -> SparseTensor:
+        return as_sparse(inputs, "inputs").with_tensor_stride(self.tensor_stride)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (None, input_shape[1])
 
 
 @register

@@ -7,7 +7,7 @@ import keras
 from .._arguments import integer, one_of, spatial_rank
 from ..layers._base import register
 from ..layers._inputs import Input
-from ._base import Network, scaled
+from ._base import Network, class_count, scaled
 from ._blocks import BottleneckBlock, ResidualBlock
 from ._stages import Stages
 from ._unet import UNet
@@ -36,9 +36,10 @@ _UP = {
 class MinkUNet(Network):
     """A residual U-Net for segmentation, from `sc.Input`'s dict to `[N, num_classes]` logits.
 
-    `fit`, `evaluate` and `predict` take a dict of arrays as one whole batch.
+    Like every network here, it is an `sc.Model`, and also takes the tensor in place of the dict.
 
     Args:
+        num_classes: With None it is a backbone, which gives its last sparse tensor.
         variant: As in MinkowskiEngine: "14", "18", "34", "50" or "101", or with other decoder
             widths "14A" to "14D", "18A", "18B", "18D" and "34A" to "34C".
         width: Multiplies every number of channels.
@@ -48,7 +49,7 @@ class MinkUNet(Network):
     def __init__(
         self,
         in_channels: int,
-        num_classes: int,
+        num_classes: int | None = None,
         variant: str = "18",
         rank: int = 3,
         *,
@@ -59,7 +60,7 @@ class MinkUNet(Network):
     ) -> None:
         variant = one_of(str(variant), sorted(_UP), "variant")
         in_channels = integer(in_channels, "in_channels")
-        num_classes = integer(num_classes, "num_classes")
+        num_classes = class_count(num_classes)
         rank, policy = spatial_rank(rank), keras.dtype_policies.get(dtype)
         block, blocks = _DEPTHS[variant.rstrip("ABCD")]
         stem, *planes = scaled([_STEM, *_DOWN, *_UP[variant]], width)

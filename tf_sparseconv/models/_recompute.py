@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .._hooks import is_shape_placeholder, uncast
+from .._keras.private import is_shape_placeholder, uncast
 from ..layers._base import Wrapper, register
 
 

@@ -8,8 +8,9 @@ from .. import layers
 from .._arguments import integer, one_of, spatial_rank
 from ..layers._base import register
 from ..layers._inputs import Input
-from ._base import PerCloudNetwork, scaled
+from ._base import Network, class_count, scaled
 from ._blocks import BottleneckBlock, ResidualBlock
+from ._dense import Dense
 from ._stages import Stages
 
 _DEPTHS = {
@@ -23,13 +24,14 @@ _STEM, _PLANES = 64, (64, 128, 256, 512)
 
 
 @register
-class ResNet(PerCloudNetwork):
+class ResNet(Network):
     """A classifier, from `sc.Input`'s dict to `[batch size, num_classes]` logits.
 
     Each of four stages halves the resolution with a convolution of size 2. The usual shortcut of
     size 1 and stride 2 would find no voxel at most of its outputs.
 
     Args:
+        num_classes: With None it is a backbone, which gives its last sparse tensor, unpooled.
         variant: "14", "18", "34", "50" or "101".
         row_lengths: As in `sc.Input`. The other arguments are those of `MinkUNet`.
     """
@@ -37,7 +39,7 @@ class ResNet(PerCloudNetwork):
     def __init__(
         self,
         in_channels: int,
-        num_classes: int,
+        num_classes: int | None = None,
         variant: str = "18",
         rank: int = 3,
         *,
@@ -49,7 +51,7 @@ class ResNet(PerCloudNetwork):
     ) -> None:
         variant = one_of(str(variant), list(_DEPTHS), "variant")
         in_channels = integer(in_channels, "in_channels")
-        num_classes = integer(num_classes, "num_classes")
+        num_classes = class_count(num_classes)
         rank, policy = spatial_rank(rank), keras.dtype_policies.get(dtype)
         block, blocks = _DEPTHS[variant]
         stem, *planes = scaled([_STEM, *_PLANES], width)
@@ -60,10 +62,11 @@ class ResNet(PerCloudNetwork):
         x = stages.conv(x, stem, 3, "stem")
         for level, (filters, count) in enumerate(zip(planes, blocks, strict=True)):
             x = stages.down(x, filters, count, level)
-        pooled = layers.GlobalAveragePooling(dtype=policy, name="pool")(x)
-        logits = keras.layers.Dense(num_classes, dtype=policy, name="head")(pooled)
+        if num_classes is not None:
+            x = layers.GlobalAveragePooling(dtype=policy, name="pool")(x)
+            x = Dense(num_classes, dtype=policy, name="head")(x)
 
-        super().__init__(inputs=inputs, outputs=logits, **kwargs)
+        super().__init__(inputs=inputs, outputs=x, **kwargs)
         self._keep(
             policy,
             in_channels=in_channels,

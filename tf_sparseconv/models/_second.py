@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from .. import layers
 from .._arguments import checked, integer, per_axis
-from .._hooks import is_shape_placeholder
+from .._tensors import coordinates, features, with_features
 from ..layers._base import Layer, Shape, register
 from ..layers._inputs import Input
-from ._base import PerCloudNetwork, scaled
+from ._base import Network, scaled
 from ._blocks import ConvBlock
 
 _STEM = 16
@@ -27,7 +27,7 @@ _LEAST_HEIGHT = 24  # leaves one cell after the last stage
 
 
 @register
-class SECOND(PerCloudNetwork):
+class SECOND(Network):
     """A detector's backbone, from `sc.Input`'s dict to a dense bird's-eye map, 8 times coarser.
 
     A grid of `(1408, 1600, 40)` gives `[batch size, 176, 200, 256]`. Channel `c * heights + z` is
@@ -96,18 +96,16 @@ class WithinGrid(Layer):
         self._keep(shape=tuple(shape))
 
     def call(self, inputs: Any) -> Any:
-        if is_shape_placeholder(inputs):
-            return inputs
-        cells = inputs.coordinates[:, 1:]
-        features = checked(
-            inputs.features,
+        cells = tf.cast(coordinates(inputs), tf.int64)[:, 1:]  # a GPU slices int32 on the host
+        rows = checked(
+            features(inputs),
             tf.reduce_all((cells >= 0) & (cells < self.shape)),
             f"coordinates: must lie within grid_shape={self.shape}, from 0. Shift and crop the "
             "cloud. They range from, and to:",
             tf.reduce_min(cells, axis=0),
             tf.reduce_max(cells, axis=0),
         )
-        return inputs.with_features(features)
+        return with_features(inputs, rows)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

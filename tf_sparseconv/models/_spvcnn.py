@@ -9,7 +9,8 @@ from .. import layers
 from .._arguments import integer, spatial_rank, voxel_sizes
 from ..layers._base import register
 from ..layers._inputs import PointInput
-from ._base import Network, scaled
+from ._base import Network, class_count, scaled
+from ._dense import Dense
 from ._stages import Stages
 
 _STEM, _DOWN, _UP = 32, (32, 64, 128, 256), (96, 96, 128, 256)  # by level
@@ -21,7 +22,9 @@ class SPVCNN(Network):
     """A U-Net with a branch on the points, from `sc.PointInput`'s dict to each point's logits.
 
     Args:
-        voxel_size: In the units of the positions; one, or one for each axis.
+        num_classes: With None it is a backbone, which gives its last point tensor.
+        voxel_size: In the units of the positions; one, or one for each axis. It is always needed,
+            and replaces that of a point tensor that the network is given.
         dropout: The rate where the points' features return to the decoder's voxels.
         width: Multiplies every number of channels. The other arguments are those of `MinkUNet`.
     """
@@ -29,8 +32,8 @@ class SPVCNN(Network):
     def __init__(
         self,
         in_channels: int,
-        num_classes: int,
-        voxel_size: float | Sequence[float],
+        num_classes: int | None = None,
+        voxel_size: float | Sequence[float] | None = None,
         rank: int = 3,
         *,
         width: float = 1.0,
@@ -40,17 +43,20 @@ class SPVCNN(Network):
         **kwargs: Any,
     ) -> None:
         in_channels = integer(in_channels, "in_channels")
-        num_classes = integer(num_classes, "num_classes")
+        num_classes = class_count(num_classes)
         rank, policy = spatial_rank(rank), keras.dtype_policies.get(dtype)
+        if voxel_size is None:
+            raise TypeError("voxel_size: is needed.")
         voxel_size = voxel_sizes(voxel_size, rank)
 
         inputs = PointInput(in_channels, rank, dtype=policy.variable_dtype)
         points = layers.ToPoints(voxel_size, dtype=policy, name="to_points")(inputs)
         points = _features(points, Stages(rank, policy, recompute=recompute), width, dropout)
-        points = keras.layers.Dense(num_classes, dtype=policy, name="head")(points)
-        logits = layers.ToFeatures(dtype=policy, name="logits")(points)
+        if num_classes is not None:
+            points = Dense(num_classes, dtype=policy, name="head")(points)
+            points = layers.ToFeatures(dtype=policy, name="logits")(points)
 
-        super().__init__(inputs=inputs, outputs=logits, **kwargs)
+        super().__init__(inputs=inputs, outputs=points, **kwargs)
         self._keep(
             policy,
             in_channels=in_channels,
@@ -88,7 +94,7 @@ def _features(points: Any, stages: Stages, width: float, dropout: float) -> Any:
 
 def _joined(points: Any, x: Any, name: str, dtype: Any) -> Any:
     """The points' own features, brought to the voxels' width, plus those of the voxels."""
-    own = keras.layers.Dense(x.shape[1], dtype=dtype, name=f"{name}_dense")(points)
+    own = Dense(x.shape[1], dtype=dtype, name=f"{name}_dense")(points)
     own = layers.BatchNormalization(
         "relu", momentum=0.9, epsilon=1e-5, synchronized=True, dtype=dtype, name=f"{name}_norm"
     )(own)

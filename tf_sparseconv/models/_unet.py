@@ -18,7 +18,7 @@ class UNet:
     stages: Stages
     stem_size: int = 5
 
-    def __call__(self, inputs: dict[str, Any], num_classes: int) -> Any:
+    def __call__(self, inputs: dict[str, Any], num_classes: int | None) -> Any:
         stages, dtype, levels = self.stages, self.stages.dtype, len(self.planes) // 2
         sizes = iter(zip(self.planes, self.blocks, strict=True))
         x = layers.ToSparse(dtype=dtype, name="to_sparse")(inputs)
@@ -29,5 +29,7 @@ class UNet:
             x = stages.down(x, *next(sizes), level)
         for level in reversed(range(levels)):
             x = stages.up(x, skips[level], *next(sizes), level)
+        if num_classes is None:
+            return x
         x = layers.Conv(stages.rank, num_classes, 1, dtype=dtype, name="head")(x)
         return layers.ToFeatures(dtype=dtype, name="logits")(x)

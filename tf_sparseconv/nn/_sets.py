@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from .._arguments import TensorLike, as_features, same_rows
-from .._hooks import is_shape_placeholder
+from .._keras.private import is_shape_placeholder
 from .._library import raw
 from .._primitives.reduction import gather
 from .._tensors import SparseTensor, as_sparse

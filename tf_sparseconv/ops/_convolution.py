@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import FLOAT_TYPES, TensorLike, as_floats, as_integers, as_wide, integer
+from .._keras.feeding import refuse_xla
 from .._library import raw, warn_once_if_gpu_is_unused
 from ._lists import as_index, as_row_splits
 
@@ -124,6 +125,7 @@ def _run(
     warn_once_if_gpu_is_unused()
     features = as_floats(inp_features, "inp_features")
     output_type = features.dtype if output_type is None else tf.as_dtype(output_type)
+    refuse_xla(features)
     if output_type not in FLOAT_TYPES:
         raise TypeError(f"output_type: expected a float type, but got {output_type.name}.")
     if output_type.size > features.dtype.size:  # or the sums would be rounded to the narrower type

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import as_wide, row_count
-from .._hooks import needs_gradient
+from .._keras.private import needs_gradient
 from .._library import raw
 from .._primitives.convolution import Convolution
 from .._primitives.maps import Map, or_filled, reciprocal_or_one

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .._hooks import mask_of
+from .._keras.private import mask_of
 from .._primitives.replicas import from_each_replica, replica_count
 
 
@@ -50,10 +50,10 @@ class JoinedLoss:
         factors = [tf.cast(each, tf.float64) for each in factors if each is not None]
         weights = factors.pop() if factors else tf.ones(tf.shape(terms), tf.float64)
         for factor in factors:
-            weights = _with_rank_of(weights, factor) * _with_rank_of(factor, weights)
+            weights = with_rank_of(weights, factor) * with_rank_of(factor, weights)
         divisor = tf.reduce_sum(weights)
         return mean * replica_count() * divisor, divisor
 
 
-def _with_rank_of(tensor: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+def with_rank_of(tensor: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
     return tensor[..., tf.newaxis] if tensor.shape.rank < other.shape.rank else tensor

@@ -1,0 +1,118 @@
+"""Layers that read coordinates, backbones, and generative models."""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import zoo
+from helpers import BAD_INPUT, assert_close, random_tensor
+
+import tf_sparseconv as sc
+
+L, M = sc.layers, sc.models
+
+
+def reloaded(model, tmp_path):
+    model.save(tmp_path / "model.keras")
+    return keras.saving.load_model(tmp_path / "model.keras")
+
+
+@keras.saving.register_keras_serializable("research")
+class PlaceEmbedding(keras.layers.Layer):
+    def __init__(self, on_points, **kwargs):
+        super().__init__(**kwargs)
+        self.on_points, self.dense = on_points, keras.layers.Dense(4)
+
+    def call(self, x):
+        places = sc.positions(x, rank=2) % 1 if self.on_points else sc.coordinates(x, rank=2)[:, 1:]
+        return sc.with_features(x, sc.features(x) + self.dense(tf.cast(places, x.dtype)))
+
+
+@pytest.mark.parametrize("base", [sc.Model, keras.Model])
+@pytest.mark.parametrize("on_points", [False, True])
+def test_a_layer_that_reads_places_builds_saves_and_loads(rng, tmp_path, base, on_points):
+    inputs, layer = (sc.PointInput if on_points else sc.Input)(4, rank=2), PlaceEmbedding(on_points)
+    model = base(inputs, layer((L.ToPoints if on_points else L.ToSparse)()(inputs)))
+    batch = (zoo.point_batch if on_points else zoo.voxel_batch)(rng, rank=2)
+    places = batch["positions"] % 1 if on_points else batch["coordinates"][:, 1:]
+    result = reloaded(model, tmp_path)(batch)
+    assert isinstance(result, sc.PointTensor if on_points else sc.SparseTensor)
+    assert_close(result, batch["features"] + places @ layer.dense.kernel.numpy(), 1e-6)
+
+
+def test_with_tensor_stride(rng):
+    x = sc.SparseTensor([[1.0], [2.0]], [[1, -4, 6], [0, 8, 0]], tensor_stride=(4, 2), batch_size=3)
+    y = x.with_tensor_stride((1, 8))
+    assert (y.C.numpy().tolist(), y.tensor_stride) == ([[1, -1, 24], [0, 2, 0]], (1, 8))
+    assert y.F is x.F and y.batch_size == 3
+    for stride, message in ((2**30, "must be an int32"), (0, "tensor_stride: ")):
+        with pytest.raises(BAD_INPUT, match=message):
+            x.with_tensor_stride(stride)
+
+
+def test_a_generative_model_subdivides_and_gives_its_voxels(rng, tmp_path):
+    inputs = sc.Input(4, rank=2)
+    x = L.WithTensorStride(2)(L.ToSparse()(inputs))
+    x = L.Conv2DTranspose(1, 2, 2, expand=True)(x)
+    model = sc.Model(inputs, {"cells": L.ToCoordinates(2)(x), "scores": L.ToFeatures()(x)})
+    assert (model.output["cells"].shape, model.output["cells"].dtype) == ((None, 3), "int32")
+    batch = zoo.voxel_batch(rng, rank=2)
+    expected = [
+        (item, 2 * i + a, 2 * j + b)
+        for item, i, j in batch["coordinates"].tolist()
+        for a, b in np.ndindex(2, 2)
+    ]
+    model.export(tmp_path / "served", verbose=False)
+    served = tf.saved_model.load(tmp_path / "served")
+    for result in (reloaded(model, tmp_path).predict(batch, verbose=0), served.serve(batch)):
+        assert sorted(map(tuple, np.array(result["cells"]).tolist())) == sorted(expected)
+    with pytest.raises(ValueError, match="rank: is 3, but the input has 2"):
+        L.ToCoordinates()(random_tensor(rng, rank=2))
+
+
+NETWORKS = {
+    "MinkUNet": lambda classes=None: M.MinkUNet(4, classes, "14", width=1 / 16),
+    "ResNet": lambda classes=None: M.ResNet(4, classes, "14", width=1 / 32),
+    "SPVCNN": lambda classes=None: M.SPVCNN(4, classes, 0.25, width=1 / 16),
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_backbone_is_its_network_without_the_head(rng, tmp_path, name):
+    whole, backbone, on_points = NETWORKS[name](3), NETWORKS[name](), name == "SPVCNN"
+    *shared, matrix, offset = whole.get_weights()
+    backbone.set_weights(shared)
+    inputs = (sc.PointInput if on_points else sc.Input)(4)
+    x = backbone((L.ToPoints(9.0) if on_points else L.ToSparse())(inputs))
+    model = sc.Model(inputs, L.GlobalAveragePooling()(x) if name == "ResNet" else x)
+    batch = (zoo.point_batch if on_points else zoo.voxel_batch)(rng)
+    last = sc.features(reloaded(model, tmp_path)(batch))
+    assert_close(last @ matrix.reshape(-1, 3) + offset, whole(batch), 1e-5)
+    assert isinstance(backbone(batch), sc.PointTensor if on_points else sc.SparseTensor)
+    with pytest.raises(TypeError, match="inputs: expected a (Sparse|Point)Tensor"):
+        backbone(batch["features"])
+
+
+def test_networks_take_a_sparse_tensor(rng):
+    batch = zoo.voxel_batch(rng)
+    batch["coordinates"][:, 1:] += 2
+    x = sc.SparseTensor(**batch)
+    assert NETWORKS["MinkUNet"]()(x).manager is x.manager
+    lengths = np.bincount(batch["coordinates"][:, 0])
+    second = M.SECOND(4, (8, 8, 24), width=1 / 8, row_lengths=True)
+    assert_close(second.predict(x, verbose=0), second({**batch, "row_lengths": lengths}), 1e-5)
+
+
+def test_pooling_the_logits_names_the_cure(rng):
+    inputs = sc.Input(4)
+    model = sc.Model(inputs, L.GlobalMaxPooling()(NETWORKS["MinkUNet"](3)(inputs)))
+    with pytest.raises(TypeError, match="num_classes=None"):
+        model(zoo.voxel_batch(rng))
+
+
+def test_layers_of_a_fixed_rank_are_real_classes():
+    """So editors and type checkers, which read the source, find them."""
+    assert "class Conv3D(Conv)" in inspect.getsource(L.Conv3D)
+    assert list(inspect.signature(L.Conv3D.__init__).parameters)[1:3] == ["filters", "kernel_size"]

@@ -1,0 +1,153 @@
+"""The losses, metrics and optimizers of `sc.Model`, against Keras's own on plain arrays."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import zoo
+from helpers import assert_close
+
+import tf_sparseconv as sc
+
+M, OPTIMIZERS = keras.metrics, keras.optimizers
+
+
+def linear(outputs, activation=None, pooled=False):
+    inputs = sc.Input(4)
+    x = sc.layers.ToSparse()(inputs)
+    x = sc.layers.GlobalSumPooling()(x) if pooled else x
+    return sc.Model(inputs, keras.layers.Dense(outputs, activation)(x))
+
+
+CLASSIFIERS = {
+    "classes": (
+        *(3, "softmax", keras.losses.SparseCategoricalCrossentropy),
+        lambda: [
+            M.SparseCategoricalAccuracy(),
+            M.SparseTopKCategoricalAccuracy(2),
+            M.SparseCategoricalCrossentropy(),
+            M.MeanIoU(3, sparse_y_pred=False, dtype="float32"),
+        ],
+    ),
+    "binary": (
+        *(1, "sigmoid", keras.losses.BinaryCrossentropy),
+        lambda: [M.BinaryAccuracy(), M.Precision(), M.AUC(), M.BinaryIoU(dtype="float32")],
+    ),
+}
+
+
+@pytest.mark.parametrize("form", ["array", "weighted", "sparse"])
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_mixed_voxels_are_left_out_and_sparse_labels_matched(rng, kind, form):
+    outputs, activation, loss, metrics = CLASSIFIERS[kind]
+    model, batch = linear(outputs, activation), zoo.voxel_batch(rng, count=90)
+    labels = rng.integers(-1, max(outputs, 2), len(batch["features"]))
+    weights = np.ones(len(labels)) if form == "array" else rng.random(len(labels))
+    known = labels >= 0
+    plain = labels[known, np.newaxis], model(batch).numpy()[known], np.float32(weights[known])
+    expected = [each(*plain) for each in (loss(), *metrics())]
+
+    if form == "sparse":
+        order = rng.permutation(len(labels))
+        labels = sc.SparseTensor(np.float32(labels[order, np.newaxis]), batch["coordinates"][order])
+        weights = weights[order]
+    model.compile(loss=loss(), weighted_metrics=metrics())
+    weights = None if form == "array" else weights
+    assert_close(model.evaluate(batch, labels, sample_weight=weights, verbose=0), expected, 1e-5)
+
+
+def test_minus_one_is_a_value_like_any_other_to_a_regression(rng):
+    model, batch = linear(1), zoo.voxel_batch(rng)
+    model.compile(loss="mse", metrics=["mae"])
+    errors = model(batch).numpy() + 1
+    logs = model.evaluate(batch, np.full(len(errors), -1), verbose=0)
+    assert_close(logs, [np.mean(errors**2), np.mean(abs(errors))], 1e-5)
+
+
+def test_one_hot_accuracy_and_a_loss_that_ignores_another_class(rng):
+    model, batch = linear(3), zoo.voxel_batch(rng)
+    labels, scores = rng.integers(0, 3, len(batch["features"])), model(batch).numpy()
+    model.compile(loss="mse", metrics=["accuracy"])
+    accuracy = model.evaluate(batch, np.eye(3)[labels], verbose=0)[1]
+    assert_close(accuracy, np.mean(scores.argmax(1) == labels), 1e-6)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=2)
+    model.compile(loss=loss, metrics=[])
+    expected = loss(labels[labels == 1], scores[labels == 1])
+    assert_close(model.evaluate(batch, np.where(labels, labels, -1), verbose=0), expected, 1e-5)
+
+
+def test_class_weights_with_mixed_voxels(rng):
+    model, batch = linear(3, "softmax"), zoo.voxel_batch(rng, count=90)
+    labels, weights = (
+        rng.integers(-1, 3, len(batch["features"])),
+        rng.random(len(batch["features"])),
+    )
+    terms = -np.log(model(batch).numpy()[np.arange(len(labels)), labels]) * weights
+    expected = np.mean((terms * np.array([5, 1, 0.5])[labels])[labels >= 0])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    logs = model.fit([(batch, labels, weights)], class_weight={0: 5, 2: 0.5}, verbose=0).history
+    assert_close(logs["loss"][0], expected, 1e-5)
+
+
+def test_with_a_label_for_each_cloud_the_log_is_the_mean_over_clouds(rng):
+    model = linear(1, pooled=True)
+    batches = [(zoo.voxel_batch(rng, count=count), rng.random((2, 1))) for count in (9, 200)]
+    model.compile(loss="mse")
+    expected = np.mean([(model(x) - y) ** 2 for x, y in batches])
+    assert_close(model.evaluate(batches, verbose=0), expected, 1e-5)
+
+
+def test_a_loss_of_ones_own_gets_labels_on_other_voxels(rng):
+    def missed(truth, scores):
+        return tf.cast(truth.manager.find(scores.C, 1) < 0, scores.dtype) + 0 * scores.F[:, 0]
+
+    model, batch = linear(1), zoo.voxel_batch(rng)
+    truth = sc.SparseTensor(np.ones((5, 1), np.float32), batch["coordinates"][:5])
+    model.compile(loss=lambda truth, scores: tf.reduce_mean(missed(truth, scores)))
+    assert_close(model.evaluate(batch, truth, verbose=0), 1 - 5 / len(batch["features"]), 1e-6)
+
+
+def with_exclusion():
+    optimizer = OPTIMIZERS.AdamW(OPTIMIZERS.schedules.CosineDecay(0.05, 4), weight_decay=2.0)
+    optimizer.exclude_from_weight_decay(var_names=["bias"])
+    return optimizer
+
+
+class Embedded(keras.layers.Layer):
+    """Has a sparse gradient and a float64 weight, which the fused kernels leave to Keras."""
+
+    def build(self, shape):
+        self.table = self.add_weight(shape=(3, 2))
+        self.scale = self.add_weight(shape=(2,), dtype="float64", autocast=False)
+
+    def call(self, rows):
+        return rows + tf.gather(self.table.value, [1]) * tf.cast(self.scale, rows.dtype)
+
+
+@pytest.mark.parametrize(
+    ("make", "fused_op"),
+    [
+        (lambda: OPTIMIZERS.Adam(0.05, 0.8, 0.9, 1e-3), "ResourceApplyAdam"),
+        (with_exclusion, "ResourceApplyAdam"),
+        (lambda: OPTIMIZERS.Adam(0.05, amsgrad=True, clipnorm=0.1), "ResourceApplyAdamWithAmsgrad"),
+        (lambda: OPTIMIZERS.Adam(0.05, gradient_accumulation_steps=2), "ResourceApplyAdam"),
+        (lambda: OPTIMIZERS.LossScaleOptimizer(OPTIMIZERS.Adam(0.05)), "ResourceApplyAdam"),
+        (lambda: OPTIMIZERS.SGD(0.05, weight_decay=1.0), "ResourceApplyGradientDescent"),
+        (lambda: OPTIMIZERS.SGD(0.05, 0.9, True, use_ema=True), "ResourceApplyKerasMomentum"),
+        (lambda: OPTIMIZERS.RMSprop(0.05), None),
+    ],
+)
+def test_the_fused_update_is_kerass(rng, make, fused_op):
+    rows, targets, models = rng.random((9, 4), np.float32), rng.random((9, 2), np.float32), []
+    for base in (keras.Model, sc.Model):
+        keras.utils.set_random_seed(0)
+        inputs = keras.Input((4,))
+        models.append(base(inputs, Embedded()(keras.layers.Dense(2)(inputs))))
+        models[-1].compile(make(), "mse", jit_compile=False)
+        models[-1].fit(rows, targets, epochs=4, shuffle=False, verbose=0)
+    for wanted, ours in zip(*(each.weights for each in models), strict=True):
+        assert_close(ours, wanted, 2e-5)
+    graph = tf.function(models[1].train_step).get_concrete_function((rows, targets)).graph
+    graph = graph.as_graph_def()
+    nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
+    assert {node.op for node in nodes if "ResourceApply" in node.op} == {fused_op} - {None}

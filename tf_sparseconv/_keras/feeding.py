@@ -1,0 +1,187 @@
+"""Refuses the ways in which a plain `keras.Model` would feed a cloud wrongly."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .._arguments import checked
+from .callers import Run, current_run, layer_calls
+from .private import KerasFunctional, casts_inputs, is_shape_placeholder
+
+_CURE = (
+    "Use sc.Model in place of keras.Model. Or pass a tf.data.Dataset or a generator that yields "
+    "whole batches (see sc.data.collate), or use train_on_batch, test_on_batch or predict_on_batch."
+)
+KEEP_FLOAT64 = (
+    "Keras narrows float64 inputs. To keep them, use sc.Model in place of keras.Model, and set "
+    "`self.autocast = False` in the __init__ of each layer of your own that they pass through."
+)
+_DEFAULT_BATCH_SIZE = 32
+_STEP_MAKERS = ("make_train_function", "make_test_function", "make_predict_function")
+_EPSILON = {tf.float16: 2**-10, tf.bfloat16: 2**-7, tf.float32: 2**-23}
+
+
+def refuse_cut_clouds(places: tf.Tensor) -> None:
+    """Raises if Keras cuts by rows the arrays that these coordinates or positions come from."""
+    if is_shape_placeholder(places):
+        return
+    refuse_xla(places)
+    run, traced = current_run(), tf.is_symbolic_tensor(places)
+    if traced and not _comes_from_rows(places):
+        return
+    needs_float64 = places.dtype == tf.float64
+    _check(run, needs_float64)
+    if traced:  # a cached trace will not come here again, so the models must repeat the check
+        for model in [*layer_calls(), run and run["self"]]:
+            if isinstance(model, keras.Model):
+                _guard(model, needs_float64)
+
+
+def refuse_xla(operand: tf.Tensor) -> None:
+    """On a GPU, Keras turns XLA on unless it finds one of our layers when it compiles."""
+    if not tf.is_symbolic_tensor(operand) or is_shape_placeholder(operand):
+        return
+    run = current_run()
+    if run and run.method != "export" and run["self"].jit_compile:
+        run["self"].train_function = None
+        raise ValueError(
+            "jit_compile: is on, but XLA cannot run sparse ops. Use sc.Model in place of "
+            "keras.Model, or pass jit_compile=False to `compile`."
+        )
+
+
+def export_guesses_types() -> bool:
+    """Keras takes all inputs of a subclassed model for floats, unless it gets a signature."""
+    run = current_run()
+    if not run or run.method != "export" or isinstance(run["self"], KerasFunctional):
+        return False
+    return run["input_signature"] is None
+
+
+def refuse_narrowed(positions: tf.Tensor, least_step: Any, name: str) -> tf.Tensor:
+    """`positions`, unless Keras may have narrowed them and they no longer resolve `least_step`."""
+    if positions.dtype == tf.float64 or not _may_narrow():
+        return positions
+    steps = tf.abs(tf.cast(positions, tf.float64)) * _EPSILON[positions.dtype]
+    return checked(
+        positions,
+        ~tf.reduce_any((steps > least_step) & tf.math.is_finite(steps)),
+        f"{name}: {positions.dtype.name} is too coarse this far from the origin. {KEEP_FLOAT64}",
+    )
+
+
+def refuse_cast(coordinates: tf.Tensor) -> tf.Tensor:
+    """A Functional model casts to its input's int32 whatever it is given: floats, or int64."""
+    for model, args in layer_calls().items():
+        given = args[0] if isinstance(model, KerasFunctional) and args else None
+        values = given.get("coordinates") if isinstance(given, Mapping) else None
+        if getattr(values, "dtype", tf.int32) == tf.int32 or is_shape_placeholder(coordinates):
+            continue
+        if isinstance(model.input, Mapping) and model.input["coordinates"].dtype == "int32":
+            values = tf.cast(tf.convert_to_tensor(values), tf.float64)
+            fits = tf.equal(values, tf.round(values)) & (tf.abs(values + 0.5) < 2**31)
+            message = (
+                "coordinates: Keras cast them to int32, which changed them. For continuous "
+                "positions, use sc.data.quantize."
+            )
+            coordinates = checked(coordinates, tf.reduce_all(fits), message)
+    return coordinates
+
+
+def _may_narrow() -> bool:
+    if any(map(casts_inputs, layer_calls())):
+        return True
+    run = current_run()
+    fed = _arrays(run["x"]) if run and run.method in ("fit", "evaluate", "predict") else []
+    return any(map(_is_float64, fed)) or export_guesses_types()
+
+
+def _comes_from_rows(places: tf.Tensor) -> bool:
+    """Whether they follow from an input that is a vector or a matrix, whose rows are the voxels.
+
+    The first axis of a dense grid or of padded clouds counts items, and Keras may cut along that.
+    """
+    pending, seen = [(places.op, False)], set()
+    while pending:
+        op, in_grid = state = pending.pop()
+        if state in seen or op.type in ("Shape", "ShapeN", "Size"):
+            continue
+        seen.add(state)
+        if op.type == "Placeholder" and not in_grid and op.outputs[0].shape.rank in (1, 2, None):
+            return True
+        # Where finds the cells of a grid, which a scatter may have filled from rows.
+        in_grid = op.type == "Where" or (in_grid and "Scatter" not in op.type)
+        pending += [(each.op, in_grid) for each in op.inputs]
+    return False
+
+
+def _guard(model: keras.Model, needs_float64: bool) -> None:
+    for name in _STEP_MAKERS:
+        known = getattr(vars(model).get(name), "keywords", {}).get("needs_float64", False)
+        method = functools.partial(getattr(type(model), name), model)
+        vars(model)[name] = functools.partial(
+            _checked, method, needs_float64=needs_float64 or known
+        )
+
+
+def _checked(method: Callable[..., Any], *args: Any, needs_float64: bool, **kwargs: Any) -> Any:
+    _check(current_run(), needs_float64)
+    return method(*args, **kwargs)
+
+
+def _check(run: Run | None, needs_float64: bool) -> None:
+    if run is None or run.method not in ("fit", "evaluate", "predict"):
+        return
+    fitting = run.method == "fit"
+    feeds = [(run["x"], run["batch_size"], run["steps_per_epoch" if fitting else "steps"])]
+    if fitting and run["validation_data"] is not None:
+        x = keras.utils.unpack_x_y_sample_weight(run["validation_data"])[0]
+        size = run["validation_batch_size"] or run["batch_size"]
+        feeds.append((x, size, run["validation_steps"]))
+    for x, size, steps in feeds:
+        split = fitting and bool(run["validation_split"])
+        if fault := _fault(run["self"], x, 0 if split else _most_rows(size, steps), needs_float64):
+            run["self"].train_function = None  # after a failed trace, it could make no variables
+            raise ValueError(f"x: {fault}")
+
+
+def _most_rows(batch_size: int | None, steps: int | None) -> float:
+    """How many Keras leaves in one piece."""
+    return batch_size or (math.inf if steps == 1 else 0 if steps else _DEFAULT_BATCH_SIZE)
+
+
+def _fault(model: keras.Model, x: Any, most_rows: float, needs_float64: bool) -> str | None:
+    arrays = _arrays(x)
+    if isinstance(x, tf.distribute.DistributedDataset) or (arrays and not holds_rows(arrays)):
+        return None
+    if any(each.shape[0] > most_rows for each in arrays):
+        return f"Keras batches arrays by rows, which would cut clouds apart. {_CURE}"
+    if needs_float64 and any(map(_is_float64, arrays)) and keras.config.floatx() != "float64":
+        return f"Keras rounds arrays of positions to float32. {_CURE}"
+    if model.distribute_strategy.num_replicas_in_sync == 1:
+        return None
+    if isinstance(x, tf.data.Dataset):
+        inputs = keras.utils.unpack_x_y_sample_weight(x.element_spec)[0]
+        if not holds_rows(keras.tree.flatten(inputs)):
+            return None
+    return (
+        "a strategy splits each batch by rows, which would cut clouds apart. Use sc.Model in place "
+        "of keras.Model, or use sc.distribute.fit or sc.distribute.evaluate."
+    )
+
+
+def holds_rows(inputs: list[Any]) -> bool:
+    """Whether any of these arrays or specs may have a row for each voxel or point."""
+    return any(len(each.shape) <= 2 for each in inputs)
+
+
+def _arrays(x: Any) -> list[Any]:
+    return [each for each in keras.tree.flatten(x) if hasattr(each, "shape")]
+
+
+def _is_float64(array: Any) -> bool:
+    return getattr(array, "dtype", None) == "float64"

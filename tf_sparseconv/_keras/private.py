@@ -1,0 +1,242 @@
+"""Shims for unpublished parts of Keras and TensorFlow. They decide nothing."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.backend import compute_output_spec
+from keras.src.models.functional import Functional
+from tensorflow.python.autograph.core import config as autograph_config
+
+# No Python branch here depends on a tensor's value. Rewriting this package would only slow tracing.
+autograph_config.CONVERSION_RULES += (autograph_config.DoNotConvert("tf_sparseconv"),)
+
+KerasFunctional: Any = Functional  # what `keras.Model(inputs, outputs)` makes
+
+
+class FunctionalSubclass(Functional):
+    """For users' classes that make a graph. Keras's config would lack their own arguments."""
+
+    def get_config(self) -> dict[str, Any]:
+        config, arguments = super().get_config(), getattr(self, "_auto_config", None)
+        is_own = type(self).get_config is not FunctionalSubclass.get_config or "layers" in config
+        return config if is_own or arguments is None else {**arguments.config, "name": self.name}
+
+
+class KerasTensorLike:
+    """What makes Keras take an ExtensionType for a tensor."""
+
+    # Keras tags tensors with these. In `__dict__` they would count as fields.
+    __slots__ = ("_keras_logits", "_keras_mask")
+
+    def is_tensor_like(self) -> bool:
+        """Its presence is what `tf.is_tensor` looks for."""
+        return True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in KerasTensorLike.__slots__:
+            object.__setattr__(self, name, value)
+        else:
+            super().__setattr__(name, value)
+
+
+def is_shape_placeholder(value: Any) -> bool:
+    """Keras infers shapes by calling layers on plain tensors, in a graph that it throws away."""
+    graph = value.graph if tf.is_symbolic_tensor(value) else None
+    while graph is not None and hasattr(graph, "outer_graph"):
+        if "scratch_graph" in graph.name:
+            return True
+        graph = graph.outer_graph
+    return False
+
+
+def allow_plain_positional_arguments(layer: keras.Layer) -> None:
+    layer._allow_non_tensor_positional_args = True
+
+
+def leave_inputs_as_given(layer: keras.Layer) -> None:
+    """Unlike `autocast = False`, this leaves the casting of its variables on."""
+    layer._convert_input_args = False
+
+
+def casts_inputs(layer: keras.Layer) -> bool:
+    return layer.autocast and layer._convert_input_args
+
+
+def sublayers(layer: keras.Layer, recursive: bool = False) -> list[keras.Layer]:
+    """Only models publish theirs."""
+    return layer._flatten_layers(include_self=False, recursive=recursive)
+
+
+@contextlib.contextmanager
+def uncast(variables: Iterable[keras.Variable]) -> Iterator[None]:
+    """Within a mixed-precision layer, Keras would narrow these variables' values and dtypes."""
+    with contextlib.ExitStack() as stack:
+        for variable in variables:
+            stack.enter_context(attributes_replaced(variable, _autocast=False))
+        yield
+
+
+def needs_gradient(op: Any, index: int) -> bool:
+    """A tape says which inputs it does not watch. In a graph, unused gradients are pruned."""
+    return index not in (getattr(op, "skip_input_indices", None) or ())
+
+
+def mask_of(value: Any) -> tf.Tensor | None:
+    """The mask that Keras put on a tensor, as a loss with `ignore_class` does."""
+    return getattr(value, "_keras_mask", None)
+
+
+def set_mask(value: tf.Tensor, mask: tf.Tensor) -> None:
+    value._keras_mask = mask
+
+
+def with_logits_mapped(scores: Any, function: Callable[[Any], Any]) -> Any:
+    """`function(scores)`. Keras's cross-entropies read the logits that a softmax leaves on it."""
+    result = function(scores)
+    if hasattr(scores, "_keras_logits"):
+        result._keras_logits = function(scores._keras_logits)
+    return result
+
+
+@contextlib.contextmanager
+def attributes_replaced(owner: Any, **values: Any) -> Iterator[None]:
+    """Sets attributes of one object for a while, unseen by Keras's tracking."""
+    before = {name: vars(owner)[name] for name in values if name in vars(owner)}
+    vars(owner).update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del vars(owner)[name]
+        vars(owner).update(before)
+
+
+@contextlib.contextmanager
+def built_from_spec(model: keras.Model, spec: Any) -> Iterator[None]:
+    """Under a strategy Keras builds from the replicas' mean batch, which needs equal sizes."""
+    model._maybe_symbolic_build(data_batch=spec)
+    with attributes_replaced(model, _maybe_symbolic_build=lambda *_, **__: None):
+        yield
+
+
+def _wrapped_losses(compiled: Any, wrap: Callable[[Any], Any]) -> list[Any]:
+    return [each._replace(loss=wrap(each.loss)) for each in compiled._flat_losses]
+
+
+@contextlib.contextmanager
+def losses_wrapped(model: keras.Model, wrap: Callable[[Any], Any]) -> Iterator[None]:
+    """Replaces each loss object of a compiled and built model by `wrap(loss)`, for a while."""
+    compiled = model._compile_loss
+    if compiled is None:
+        yield
+        return
+    with attributes_replaced(compiled, _flat_losses=_wrapped_losses(compiled, wrap)):
+        yield
+
+
+def _after_build(compiled: Any, action: Callable[[], None]) -> None:
+    """Keras makes a model's loss and metric objects when it sees the first labels."""
+    if compiled is None or compiled.built:
+        return
+
+    def build(y_true: Any, y_pred: Any) -> None:
+        type(compiled).build(compiled, y_true, y_pred)
+        action()
+
+    vars(compiled)["build"] = build
+
+
+def wrap_losses(model: keras.Model, wrap: Callable[[Any], Any]) -> None:
+    """Makes a compiled model use `wrap(loss)` for each loss object."""
+    compiled = model._compile_loss
+    _after_build(
+        compiled, lambda: vars(compiled).update(_flat_losses=_wrapped_losses(compiled, wrap))
+    )
+
+
+def update_metrics_by(model: keras.Model, update: Callable[..., None]) -> None:
+    """Makes a compiled model call `update(metric, y_true, y_pred, sample_weight)`."""
+    compiled = model._compile_metrics
+
+    def update_all(metrics: Any, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        for metric in metrics:
+            update(metric, y_true, y_pred, sample_weight)
+
+    def replace_updates() -> None:
+        for group in filter(None, [*compiled._flat_metrics, *compiled._flat_weighted_metrics]):
+            vars(group)["update_state"] = functools.partial(update_all, group.metrics)
+
+    _after_build(compiled, replace_updates)
+
+
+def training_loss(model: keras.Model, *batch: Any, training: bool) -> tf.Tensor:
+    """`compute_loss`, which a subclass may have defined without `training`."""
+    return model._compute_loss(*batch, training=training)
+
+
+def loss_tracker(model: keras.Model) -> keras.metrics.Mean:
+    return model._loss_tracker
+
+
+def traced_for_shapes(function: Callable[..., Any], *args: Any) -> Any:
+    """Runs `function` as Keras does to infer shapes, on placeholders for any symbolic `args`."""
+    return compute_output_spec(function, *args)
+
+
+def source_inputs(tensors: Iterable[keras.KerasTensor]) -> list[keras.KerasTensor]:
+    """As `keras.utils.get_source_inputs`, whose time doubles with each residual block."""
+    pending, seen, sources = list(tensors), set(), []
+    while pending:
+        tensor = pending.pop()
+        if id(tensor) in seen:
+            continue
+        seen.add(id(tensor))
+        operation, node, _ = getattr(tensor, "_keras_history", (None, 0, 0))
+        parents = operation._inbound_nodes[node].input_tensors if operation else []
+        pending += parents
+        sources += [] if parents else [tensor]
+    return sources
+
+
+def stored_weight_count(store: Any) -> int:
+    """How many weights a file has for the layer that is given `store`, and for those within it."""
+    own = getattr(store, "_h5_entry_group", store)
+    if not hasattr(own, "parent"):  # not an HDF5 group
+        return len(store.keys())
+    names: list[str] = []
+    own.parent.visit(names.append)
+    return sum(name.split("/")[-2:-1] == ["vars"] for name in names)
+
+
+def optimizer_slot(optimizer: keras.Optimizer, slots: str, variable: tf.Variable) -> tf.Variable:
+    return getattr(optimizer, slots)[optimizer._get_variable_index(variable)].value
+
+
+def replace_optimizer_step(
+    optimizer: keras.Optimizer,
+    shared: Callable[[Any], Any],
+    update: Callable[[Any, tf.Variable, Any, bool], None],
+) -> None:
+    """Makes a step compute `shared(learning_rate)` once, and then call `update` for each variable.
+
+    That gets the gradient, the variable, the shared values, and whether to decay the variable.
+    """
+
+    def step(gradients: Any, variables: Any, learning_rate: Any) -> None:
+        type(optimizer)._backend_update_step(optimizer, gradients, variables, shared(learning_rate))
+
+    def update_step(gradient: Any, variable: tf.Variable, values: Any) -> None:
+        decays = optimizer.weight_decay is not None and optimizer._use_weight_decay(variable)
+        update(gradient, variable, values, decays)
+
+    steps = {
+        "_backend_update_step": step,
+        "update_step": update_step,
+        "_apply_weight_decay": lambda variables: None,
+    }
+    if all(hasattr(optimizer, name) for name in steps):  # or Keras has changed: use its own step
+        vars(optimizer).update(steps)

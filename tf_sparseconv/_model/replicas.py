@@ -1,0 +1,90 @@
+"""Deals whole batches to replicas, and runs steps that suit replicas of unequal size."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import keras
+import tensorflow as tf
+
+from .._keras.private import attributes_replaced, built_from_spec, losses_wrapped
+from .batches import with_any_row_count
+from .joined_loss import JoinedLoss
+
+Batches: TypeAlias = tf.data.Dataset | Callable[[tf.distribute.InputContext], tf.data.Dataset]
+
+
+def deal(strategy: tf.distribute.Strategy, batches: Batches, name: str) -> tuple[Any, Any]:
+    """The distributed dataset, and the spec of one replica's batch."""
+    specs = []
+
+    def for_this_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
+        dataset: Any = batches(context) if callable(batches) else batches
+        if not isinstance(dataset, tf.data.Dataset):
+            raise TypeError(
+                f"{name}: expected a tf.data.Dataset of whole batches, or a function that makes "
+                f"one from a tf.distribute.InputContext, but got {type(dataset).__qualname__}."
+            )
+        if not callable(batches):
+            dataset = dataset.shard(context.num_input_pipelines, context.input_pipeline_id)
+        dataset = dataset.map(with_any_row_count)
+        if context.num_replicas_in_sync > 1 and dataset.cardinality() >= 0:
+            # Keras would stop each worker after its own count, and the others would wait for ever.
+            dataset = dataset.filter(lambda *_: True)
+        specs.append(dataset.element_spec)
+        return dataset
+
+    return strategy.distribute_datasets_from_function(for_this_worker), specs[0]
+
+
+def fit(
+    model: keras.Model,
+    run: Callable[..., Any],
+    batches: Batches,
+    validation_data: Batches | None,
+    options: dict[str, Any],
+) -> keras.callbacks.History:
+    """Calls `run`, the model's `fit`, on dealt batches."""
+    dataset, spec = deal(model.distribute_strategy, batches, "batches")
+    functions = {"train_function": _step_function(model, model.train_step, dataset)}
+    if validation_data is not None:
+        validation_data, _ = deal(model.distribute_strategy, validation_data, "validation_data")
+        functions["test_function"] = _step_function(model, model.test_step, validation_data)
+    with built_from_spec(model, spec), attributes_replaced(model, **functions):
+        return run(dataset, validation_data=validation_data, **{**options, "shuffle": False})
+
+
+def evaluate(
+    model: keras.Model, run: Callable[..., Any], batches: Batches, options: dict[str, Any]
+) -> Any:
+    """Calls `run`, the model's `evaluate`, on dealt batches."""
+    dataset, spec = deal(model.distribute_strategy, batches, "batches")
+    function = _step_function(model, model.test_step, dataset)
+    with built_from_spec(model, spec), attributes_replaced(model, test_function=function):
+        return run(dataset, **options)
+
+
+def _step_function(
+    model: keras.Model, step: Callable[[Any], dict[str, Any]], dataset: Any
+) -> Callable[[Iterator[Any]], dict[str, Any]]:
+    """Keras's own is traced for several sizes, and cannot reduce scalar logs across workers."""
+    if not model.compiled:
+        raise ValueError("model: compile it first, within the strategy's scope.")
+    if model.steps_per_execution != 1:
+        raise ValueError(f"steps_per_execution: must be 1, but is {model.steps_per_execution}.")
+    strategy = model.distribute_strategy
+
+    @tf.autograph.experimental.do_not_convert
+    def on_all_replicas(data: Any) -> dict[str, Any]:
+        several = strategy.num_replicas_in_sync > 1
+        with losses_wrapped(model, JoinedLoss) if several else contextlib.nullcontext():
+            logs = strategy.run(step, (data,))
+        metrics = model.get_metrics_result()  # read here, their state is that of all replicas
+        return {
+            name: metrics[name] if name in metrics else strategy.reduce("MEAN", value, axis=None)
+            for name, value in logs.items()
+        }
+
+    traced = tf.function(on_all_replicas, input_signature=[dataset.element_spec])
+    run = on_all_replicas if model.run_eagerly else traced
+    return lambda iterator: run(next(iterator))
