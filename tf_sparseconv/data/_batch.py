@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import INT32_MAX, as_integers, checked, integer
-from ._elements import Cloud, checked_rows, require_parts
+from ._elements import Cloud, as_batch, checked_rows, require_parts
 
 
 def batch(
@@ -15,7 +15,7 @@ def batch(
     max_voxels: int | None = None,
     row_lengths: bool = False,
 ) -> tf.data.Dataset:
-    """`collate` for a dataset: joins successive clouds into `sc.Input`'s dict, or `(dict, labels)`.
+    """`collate` for a dataset: joins successive clouds into what `collate` gives.
 
     No cloud is cut or dropped: the last batch may be short, and a cloud with more than
     `max_voxels` is a batch of its own.
@@ -32,14 +32,13 @@ def batch(
     most_clouds = INT32_MAX if size is None else integer(size, "size")
     budget = INT32_MAX if max_voxels is None else integer(max_voxels, "max_voxels")
     singles = voxels.map(_single)
-    nothing = {
-        key: tf.zeros([0, *spec.shape[1:]], spec.dtype)
-        for key, spec in singles.element_spec.items()
-    }
+    nothing = tf.nest.map_structure(
+        lambda spec: tf.zeros([0, *spec.shape[1:]], spec.dtype), singles.element_spec
+    )
 
     def gather(pending: Cloud, single: Cloud) -> tuple[Cloud, Cloud]:
         """The clouds that are still pending, and those that are now a batch."""
-        joined = {key: tf.concat([pending[key], single[key]], axis=0) for key in pending}
+        joined = tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), pending, single)
         is_end = tf.size(single["row_lengths"]) == 0
         too_many = tf.size(joined["row_lengths"]) > most_clouds
         too_large = tf.shape(joined["features"])[0] > budget
@@ -65,21 +64,20 @@ def _single(cloud: Cloud) -> Cloud:
     cure = " Use sc.data.voxelize."
     parts["coordinates"] = as_integers(parts["coordinates"], "coordinates", [tf.int32], cure)
     parts["row_lengths"] = tf.shape(parts["coordinates"])[0]
-    return {key: part if part.shape.rank else part[tf.newaxis] for key, part in parts.items()}
+    return tf.nest.map_structure(lambda part: part if part.shape.rank else part[tf.newaxis], parts)
 
 
 def _as_input(joined: Cloud, keep_lengths: bool) -> Any:
-    lengths, labels = joined["row_lengths"], joined.get("labels")
+    lengths = joined["row_lengths"]
     items = tf.repeat(tf.range(tf.size(lengths)), lengths)
     coordinates = tf.concat([items[:, tf.newaxis], joined["coordinates"]], axis=1)
-    inputs = {"features": joined["features"], "coordinates": coordinates}
-    if keep_lengths:
-        inputs["row_lengths"] = lengths
-    else:
-        inputs["coordinates"] = checked(
+    parts = {**joined, "coordinates": coordinates}
+    if not keep_lengths:
+        del parts["row_lengths"]
+        parts["coordinates"] = checked(
             coordinates,
             lengths[-1] > 0,
             "voxels: the last cloud is empty, and would vanish from the batch. "
             "Pass row_lengths=True, here and to sc.Input.",
         )
-    return inputs if labels is None else (inputs, labels)
+    return as_batch(parts)

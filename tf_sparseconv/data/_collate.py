@@ -1,26 +1,33 @@
 """From clouds to one batch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ._elements import as_batch
+
 
 def collate(
     coordinates: Sequence[ArrayLike],
     features: Sequence[ArrayLike],
-    labels: Sequence[ArrayLike] | None = None,
+    labels: Any = None,
     *,
     row_lengths: bool = False,
+    weights: Any = None,
+    **further: Any,
 ) -> Any:
-    """Joins clouds into `sc.Input`'s dict, or into `(dict, labels)`.
+    """Joins clouds into `sc.Input`'s dict, `(dict, labels)` or `(dict, labels, weights)`.
 
     Args:
         coordinates: For each cloud, integers `[N, D]` without a batch column.
         features: For each cloud, `[N, C]`.
-        labels: For each cloud, an array with a row for each voxel, or one scalar.
+        labels: For each cloud, an array with a row for each voxel, or one scalar. For several
+            labels, give a dict for each cloud, or one dict of such lists.
         row_lengths: Adds `"row_lengths"`, which an empty last cloud needs in order to count.
+        weights: Keras's sample weights, given as the labels are.
+        **further: Other arrays, given in the same way. They go into the dict under their names.
     """
     clouds = _matrices(coordinates, "coordinates", len(coordinates))
     rows = _matrices(features, "features", len(clouds))
@@ -40,10 +47,13 @@ def collate(
             raise ValueError(f"coordinates: cloud {index} has a value outside int32.")
     items = np.repeat(np.arange(len(clouds), dtype=np.int32), lengths)
     axes = np.concatenate([cloud.astype(np.int32) for cloud in clouds])
-    batch = {"features": _join(rows), "coordinates": np.column_stack([items, axes])}
+    batch: dict[str, Any] = {"features": _join(rows), "coordinates": np.column_stack([items, axes])}
     if row_lengths:
         batch["row_lengths"] = np.array(lengths, np.int32)
-    return batch if labels is None else (batch, _join_labels(labels, lengths))
+    for name, values in {**further, "labels": labels, "weights": weights}.items():
+        if values is not None:
+            batch[name] = _join_further(values, name, lengths)
+    return as_batch(batch)
 
 
 def _matrices(values: Sequence[ArrayLike], name: str, count: int) -> list[np.ndarray]:
@@ -69,11 +79,21 @@ def _join(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([array for array in arrays if len(array)] or arrays[:1])
 
 
-def _join_labels(labels: Sequence[ArrayLike], lengths: Sequence[int]) -> np.ndarray:
-    arrays = [np.asarray(label) for label in labels]
-    if len(arrays) != len(lengths):
-        raise ValueError(f"labels: expected {len(lengths)} clouds, but got {len(arrays)}.")
+def _join_further(values: Any, name: str, lengths: Sequence[int]) -> Any:
+    if isinstance(values, Mapping):
+        return {
+            key: _join_further(part, f"{name}[{key!r}]", lengths) for key, part in values.items()
+        }
+    if len(values) != len(lengths):
+        raise ValueError(f"{name}: expected {len(lengths)} clouds, but got {len(values)}.")
+    if any(isinstance(each, Mapping) for each in values):
+        if not all(isinstance(each, Mapping) and set(each) == set(values[0]) for each in values):
+            raise ValueError(f"{name}: expected a dict with the same keys for each cloud.")
+        return _join_further(
+            {key: [each[key] for each in values] for key in values[0]}, name, lengths
+        )
+    arrays = [np.asarray(each) for each in values]
     if all(array.ndim == 0 for array in arrays):
         return np.stack(arrays)
-    _check_lengths(arrays, "labels", lengths)
+    _check_lengths(arrays, name, lengths)
     return _join(arrays)

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ..io import read_points
+from ..io import Points, read_points
 from ._elements import Cloud
 
 
@@ -20,8 +21,10 @@ def read_clouds(
 
     Args:
         paths: The files, or a dataset of their names.
-        features: The attributes that become float32 channels. With none, there is a channel of 1.
-        labels: The attribute that becomes int32 labels.
+        features: The attributes that become float32 channels, or "x", "y" and "z" for the
+            positions as they are in the file. With none, there is a channel of 1.
+        labels: The attribute that becomes int32 labels. For a KITTI scan, "label" and "instance"
+            are read from SemanticKITTI's `.label` file, beside the scan or in `../labels`.
     """
     for name, value in (("paths", paths), ("features", features)):
         if isinstance(value, str | os.PathLike):
@@ -51,11 +54,14 @@ def read_clouds(
 def _read(name: bytes, features: Sequence[str], labels: str | None) -> list[np.ndarray]:
     path = os.fsdecode(name)
     points = read_points(path)
+    columns = {**dict(zip("xyz", points.positions.T, strict=True)), **points.attributes}
+    if path.lower().endswith(".bin") and {"label", "instance"} & {*features, labels}:
+        columns |= _semantic_kitti_labels(Path(path), points)
 
     def column(name: str) -> np.ndarray:
-        if name not in points.attributes or points.attributes[name].ndim != 1:
-            raise ValueError(f"{path}: has no column {name!r}, only {list(points.attributes)}.")
-        return points.attributes[name]
+        if name not in columns or columns[name].ndim != 1:
+            raise ValueError(f"{path}: has no column {name!r}, only {list(columns)}.")
+        return columns[name]
 
     channels = [column(name) for name in features] or [np.ones(len(points.positions))]
     parts = [points.positions, np.column_stack(channels).astype(np.float32)]
@@ -65,3 +71,19 @@ def _read(name: bytes, features: Sequence[str], labels: str | None) -> list[np.n
         if not np.array_equal(parts[-1], column(labels)):
             raise ValueError(f"{path}: {labels!r} holds a value that is not an int32.")
     return parts
+
+
+def _semantic_kitti_labels(scan: Path, points: Points) -> dict[str, np.ndarray]:
+    name = scan.with_suffix(".label").name
+    places = scan.with_name(name), scan.absolute().parent.parent / "labels" / name
+    path = next((each for each in places if each.is_file()), None)
+    if path is None:
+        raise ValueError(f"{scan}: has no labels, as neither {places[0]} nor {places[1]} exists.")
+    count = len(points.positions) + points.dropped
+    if path.stat().st_size != 4 * count:
+        raise ValueError(f"{path}: expected 4 bytes for each of the {count} points of {scan}.")
+    values = np.fromfile(path, "<u4")
+    if points.dropped:
+        positions = np.fromfile(scan, "<f4").reshape(count, -1)[:, :3]
+        values = values[np.isfinite(positions).all(axis=1)]
+    return {"label": values & 0xFFFF, "instance": values >> 16}
