@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from .. import _library
 from .._arguments import as_integers, integer, same_rows, spatial_rank, voxel_sizes
-from .._tensors import PointTensor
-from .._tensors import features as features_of
+from .._model.model import declared_inputs
+from ._scores import ROW_FAULT, point_scores
 
 Preprocess = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
@@ -31,15 +32,17 @@ def export(
     channels: int | None = None,
     rank: int | None = None,
     codes: Sequence[int] | None = None,
+    probabilities: bool = False,
 ) -> None:
     """Writes a SavedModel that gives each point of one cloud a class.
 
     Its signature `serving_default`, in Python also `serve(positions, features)`, takes float64
     `positions [N, rank]` and float32 `features [N, channels]`, and gives int32 `classes [N]`.
-    A point with a position or feature that is not finite is left out, and gets -1.
+    A point with a position or feature that is not finite is left out, and gets -1. So does one
+    whose voxel the model has removed.
 
     Args:
-        model: Gives a row of class scores for each input row.
+        model: Gives class scores: a sparse tensor on any voxels, or a row for each input row.
         path: A folder that does not exist yet, or is empty. It appears whole or not at all.
         voxel_size: For a model that takes `sc.Input`'s dict: each voxel gets the mean of its
             points' features, as in `sc.data.quantize`, and each point its voxel's class. Leave it
@@ -49,13 +52,17 @@ def export(
         channels: The number of raw features. By default, that of the model's input.
         rank: The number of axes. By default, that of the model's input, or else 3.
         codes: What to give for each class, in place of its index.
+        probabilities: Adds the output `probabilities`, float32 `[N, classes]`: the softmax of the
+            scores, unless the model ends in a softmax or a sigmoid. A point of class -1 has zeros.
     """
     path = Path(path)
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise FileExistsError(f"path: {path} exists. Export each version to a new folder.")
     inputs = _declared_inputs(model, voxel_size)
     if channels is None and "features" not in inputs:
-        raise ValueError("channels: is needed, because a subclassed model declares no inputs.")
+        raise ValueError(
+            "channels: is needed, because a subclassed keras.Model declares no inputs."
+        )
     channels = integer(inputs["features"].shape[1] if channels is None else channels, "channels", 0)
     rank = spatial_rank(_declared_rank(inputs) if rank is None else rank)
     sizes = None if voxel_size is None else voxel_sizes(voxel_size, rank)
@@ -67,8 +74,14 @@ def export(
         kept = tf.where(_finite_rows(positions) & _finite_rows(features))
         cloud = tf.gather_nd(positions, kept), tf.gather_nd(features, kept)
         cloud = preprocess(*cloud) if preprocess else cloud
-        classes = _classes(model, *cloud, sizes, "row_lengths" in inputs, codes)
-        return {"classes": tf.tensor_scatter_nd_update(tf.fill(shape, -1), kept, classes)}
+        scores, rows, normalized = point_scores(model, *cloud, sizes, "row_lengths" in inputs)
+        rows = tf.tensor_scatter_nd_update(tf.fill(shape, tf.constant(-1, tf.int64)), kept, rows)
+        outputs = {"classes": _of_rows(_classes(scores, codes), rows, -1)}
+        if probabilities:
+            scores = tf.cast(scores, tf.float32)
+            shares = scores if normalized else tf.nn.softmax(scores)
+            outputs["probabilities"] = _of_rows(shares, rows, 0)
+        return outputs
 
     archive = keras.export.ExportArchive()
     archive.track(model)
@@ -76,7 +89,7 @@ def export(
         tf.TensorSpec([None, rank], tf.float64, "positions"),
         tf.TensorSpec([None, channels], tf.float32, "features"),
     ]
-    archive.add_endpoint("serve", serve, signature)
+    _refuse_other_rows(archive.add_endpoint("serve", serve, signature), sizes, rank, channels)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A server that watches the parent folder must never see half a model.
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
@@ -87,7 +100,7 @@ def export(
 def _declared_inputs(model: keras.Model, voxel_size: Any) -> Mapping[str, Any]:
     if not model.built:
         raise ValueError("model: has no weights yet. Train it, or call it on a batch.")
-    inputs = getattr(model, "input", None)
+    inputs = declared_inputs(model)
     if inputs is None:
         return {}
     if not isinstance(inputs, Mapping) or not {"coordinates", "positions"} & set(inputs):
@@ -109,35 +122,7 @@ def _finite_rows(values: tf.Tensor) -> tf.Tensor:
     return tf.reduce_all(tf.math.is_finite(values), axis=1)
 
 
-def _classes(
-    model: keras.Model,
-    positions: tf.Tensor,
-    features: tf.Tensor,
-    voxel_size: Sequence[float] | None,
-    row_lengths: bool,
-    codes: Sequence[int] | None,
-) -> tf.Tensor:
-    if voxel_size is None:
-        items = tf.zeros(tf.shape(positions)[:1], tf.int32)
-        batch = {"features": features, "positions": positions, "batch_index": items}
-        return _best(model, batch, codes)
-    points = PointTensor(features, positions, voxel_size=voxel_size)
-    voxels = points.voxelize()
-    batch = {"features": voxels.features, "coordinates": voxels.coordinates}
-    if row_lengths:
-        batch["row_lengths"] = tf.shape(voxels.features)[:1]
-    # float64 holds every int32, and one column is less to copy than all the scores.
-    best = tf.cast(_best(model, batch, codes), tf.float64)[:, tf.newaxis]
-    return tf.cast(points.devoxelize(voxels.with_features(best)).features[:, 0], tf.int32)
-
-
-def _best(model: keras.Model, batch: dict[str, Any], codes: Sequence[int] | None) -> tf.Tensor:
-    outputs = tf.nest.flatten(model(batch, training=False))
-    scores = features_of(outputs[0])
-    if len(outputs) != 1 or scores.shape.rank != 2 or (scores.shape[1] or 0) < 2:
-        shapes = ", ".join(str(each.shape) for each in outputs)
-        raise ValueError(f"model: must give one [N, 2 or more] array of scores, not {shapes}.")
-    scores = same_rows(scores, "model's output", batch["features"], "input's rows")
+def _classes(scores: tf.Tensor, codes: Sequence[int] | None) -> tf.Tensor:
     best = tf.argmax(scores, axis=1, output_type=tf.int32)
     if codes is None:
         return best
@@ -145,3 +130,21 @@ def _best(model: keras.Model, batch: dict[str, Any], codes: Sequence[int] | None
     if table.shape != scores.shape[1:]:
         raise ValueError(f"codes: expected one for each of {scores.shape[1]} classes: {codes}.")
     return tf.gather(table, best)
+
+
+def _of_rows(values: tf.Tensor, rows: tf.Tensor, missing: int) -> tf.Tensor:
+    """`values[rows]`, with `missing` for the row -1."""
+    first = tf.fill([1, *values.shape[1:]], tf.constant(missing, values.dtype))
+    return tf.gather(tf.concat([first, values], axis=0), rows + 1)
+
+
+def _refuse_other_rows(
+    serve: Callable[..., Any], voxel_size: Sequence[float] | None, rank: int, channels: int
+) -> None:
+    """Only running the model tells how many rows it gives: a classifier has one for the cloud."""
+    positions = (np.arange(5.0)[:, np.newaxis] + 0.5) * (voxel_size or np.ones(rank))
+    try:
+        serve(positions, np.ones((len(positions), channels), np.float32))
+    except tf.errors.OpError as error:  # any other may be the fault of this made-up cloud
+        if ROW_FAULT in error.message:
+            raise ValueError(ROW_FAULT) from None
