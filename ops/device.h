@@ -11,8 +11,8 @@
 
 #ifdef TFSC_CUDA
 #include "cc/cuda/backend.h"
+#include "ops/stream.h"
 #include "tensorflow/core/platform/tensor_float_32_utils.h"
-#include "xla/stream_executor/stream.h"
 #endif
 
 namespace tfsc::ops {
@@ -40,7 +40,6 @@ struct CpuDevice {
 };
 
 #ifdef TFSC_CUDA
-// TensorFlow makes the op's GPU the current one before it runs the op.
 struct GpuDevice {
   explicit GpuDevice(tf::OpKernelContext* context)
       : allocator(context), backend(allocator, StreamOf(context), AllowsTf32()) {}
@@ -49,12 +48,6 @@ struct GpuDevice {
   static bool AllowsTf32() {
     static const char* const override = std::getenv("NVIDIA_TF32_OVERRIDE");
     return tf::tensor_float_32_execution_enabled() && !(override && *override == '0');
-  }
-
-  static void* StreamOf(tf::OpKernelContext* context) {
-    const tf::DeviceContext* device = context->op_device_context();
-    if (!device || !device->stream()) throw std::runtime_error("TensorFlow gave no GPU stream.");
-    return device->stream()->platform_specific_handle().stream;
   }
 
   TensorFlowAllocator allocator;

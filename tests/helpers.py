@@ -79,9 +79,15 @@ def _slopes(total, directions):
     return slopes
 
 
+def child_environment(**changes):
+    """For a process that can import the test modules, and has the same devices as this one."""
+    paths = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **changes}
+
+
 def run_python(code, *arguments, cwd=None, **environment):
-    """Runs code in a fresh process that can import the test modules, and gives what it printed."""
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **environment}
+    """Runs code in a fresh process, and gives what it printed."""
+    environment = child_environment(**environment)
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     done = subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

@@ -1,4 +1,4 @@
-"""Builds the native test programs, which need no TensorFlow."""
+"""Builds the native test programs."""
 
 import fcntl
 import os
@@ -17,13 +17,16 @@ def build(name, targets, **options):
     options |= {
         "CMAKE_BUILD_TYPE": "Release",
         "TFSC_NATIVE_TESTS": "ON",
-        "TFSC_WERROR": os.environ.get("TFSC_WERROR", "OFF"),
         "Python_EXECUTABLE": sys.executable,
         "pybind11_DIR": pybind11.get_cmake_dir(),
     }
+    if "TFSC_WERROR" in os.environ:  # or else as last time: a change rebuilds everything
+        options["TFSC_WERROR"] = os.environ["TFSC_WERROR"]
     definitions = [f"-D{name}={value}" for name, value in options.items()]
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     jobs = str(len(os.sched_getaffinity(0)))
+    if not folder.exists():
+        print(f"Building in {folder}, which takes some minutes the first time.", file=sys.stderr)
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:  # test processes share a build
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -31,7 +34,11 @@ def build(name, targets, **options):
             ["-S", ROOT, "-B", folder, *definitions],
             ["--build", folder, "--parallel", jobs, "--target", *targets],
         ):
-            subprocess.run(["cmake", *arguments], check=True, env={**os.environ, "PATH": path})
+            command = ["cmake", *arguments]
+            done = subprocess.run(command, env={**os.environ, "PATH": path}, capture_output=True)
+            if done.returncode:
+                sys.stderr.write((done.stdout + done.stderr).decode(errors="replace"))
+            done.check_returncode()
     return folder
 
 

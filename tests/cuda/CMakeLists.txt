@@ -15,22 +15,38 @@ if(TARGET tfsc_cuda)
   return()
 endif()
 
-if(NOT TFSC_SANITIZERS MATCHES address)
+if(NOT TFSC_SANITIZERS MATCHES address AND NOT TF_VERSIONS)
   return()
 endif()
 
 add_library(emulation INTERFACE)
 target_include_directories(emulation INTERFACE emulator)
-target_compile_options(emulation INTERFACE 
+target_compile_options(emulation INTERFACE
   -fno-sanitize=null,vptr,pointer-overflow,object-size -fno-strict-aliasing -Wno-unknown-pragmas)
 
-set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+# Shared, so that a process has one set of devices, whichever libraries use them.
+if(TFSC_SANITIZERS)
+  set(memory emulator/sanitized_memory.cc)
+else()
+  set(memory emulator/protected_memory.cc)
+endif()
 set_source_files_properties(emulator/threads.cc PROPERTIES
-  COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none")
-add_library(tfsc_emulated STATIC ${cuda_sources} emulator/runtime.cc emulator/threads.cc)
-target_link_libraries(tfsc_emulated PUBLIC emulation tfsc_core)
+  COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none;-U_FORTIFY_SOURCE")
+add_library(emulator SHARED emulator/runtime.cc emulator/threads.cc ${memory})
+set_target_properties(emulator PROPERTIES CXX_VISIBILITY_PRESET default)
+target_link_libraries(emulator PUBLIC emulation)
+
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+add_library(tfsc_emulated STATIC ${cuda_sources})
+target_compile_options(tfsc_emulated PRIVATE $<$<NOT:$<BOOL:${TFSC_SANITIZERS}>>:-O2>)
+target_link_libraries(tfsc_emulated PUBLIC emulator tfsc_core)
 add_kernels_module(emulated)
 target_link_libraries(emulated PRIVATE tfsc_emulated)
+
+if(TF_VERSIONS)
+  add_subdirectory(tensorflow)
+  return()
+endif()
 
 # The filter gradient, compiled over a pipeline with one fault, which the checks must find.
 function(add_mutant name right wrong)

@@ -9,16 +9,7 @@ import _kernels
 import numpy as np
 import oracle
 from device import Device
-
-
-class Controls(ctypes.Structure):
-    """See emulator/emulator.h."""
-
-    _fields_ = tuple(
-        (name, ctypes.c_int)
-        for name in ("order", "ptx_version", "allocations_until_failure", "launches_until_failure")
-    )
-
+from emulation import Controls
 
 _LIBRARY = ctypes.CDLL(_kernels.__file__)
 EMULATED = hasattr(_LIBRARY, "emulator_controls")

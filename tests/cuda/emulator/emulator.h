@@ -1,10 +1,11 @@
 // Runs CUDA kernels on the host, for tests. The headers beside this one stand in for CUDA's.
 //
 // A block's threads are fibers, and each runs as far as it can before the next one starts. So a
-// missing barrier gives another result in another order of threads. Memory starts as NaN, and
-// AddressSanitizer forbids the host to touch it. Misuse aborts.
+// missing barrier gives another result in another order of threads. Memory starts as NaN, and the
+// host may not touch it. Misuse aborts.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -19,7 +20,17 @@ struct Controls {
   int allocations_until_failure = -1;
   int launches_until_failure = -1;
 };
-extern "C" __attribute__((visibility("default"))) Controls emulator_controls;
+extern "C" Controls emulator_controls;
+
+// What has happened since the process began. Tests read these through ctypes.
+struct Counts {
+  using Count = std::atomic<int64_t>;
+  Count launches, cub_calls, fills, waits;
+  Count tensor_core_multiply_adds;
+  Count bytes_to_host, bytes_to_device, bytes_between_devices;  // ours and TensorFlow's
+  Count stock_ops;  // TensorFlow's own, on device memory
+};
+extern "C" Counts emulator_counts;
 
 void Demand(bool condition, const char* rule);
 
@@ -50,5 +61,28 @@ AsyncCopies& OwnCopies();
 
 // Runs `work` as the device: alone, and with access to device memory. False if it is told to fail.
 bool OnDevice(const std::function<void()>& work);
+// Copies between the memories of two devices, either of which may be the host.
+void Copy(void* to, int to_device, const void* from, int from_device, size_t bytes);
+
+// sanitized_memory.cc or protected_memory.cc
+
+constexpr int kHost = -1, kMostDevices = 4;
+
+// Null if there is no room.
+void* Allocate(int device, size_t bytes);
+void Free(void* block, size_t bytes);
+// The device whose memory holds all these bytes, or else kHost.
+int DeviceOf(const void* pointer, size_t bytes);
+
+// A device's memory can be touched only while one of these lives.
+class Access {
+ public:
+  explicit Access(int device);
+  Access(const Access&) = delete;
+  ~Access();
+
+ private:
+  [[maybe_unused]] const int device_;
+};
 
 }  // namespace emulator

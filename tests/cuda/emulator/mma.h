@@ -68,6 +68,9 @@ void store_matrix_sync(float* matrix, const Fragment& fragment, unsigned pitch, 
 template <class Sums, class Left, class Right>
 [[gnu::no_sanitize("address", "undefined")]] void mma_sync(Sums& result, const Left& left,
                                                            const Right& right, const Sums& start) {
+  if (threadIdx.x % 32 == 0) {
+    emulator::emulator_counts.tensor_core_multiply_adds += 16 * 16 * Left::kDepth;
+  }
   for (int i = 0; i < 8; ++i) {
     float sum = start.x[i];
     for (int k = 0; k < Left::kDepth; ++k) {

@@ -1,4 +1,4 @@
-// Device memory and launches.
+// Launches, copies and the runtime's other calls.
 #include <cuda_runtime.h>
 #include <sanitizer/asan_interface.h>
 
@@ -16,41 +16,45 @@ alignas(128) unsigned char shared_memory[kSharedBytes];
 namespace emulator {
 
 Controls emulator_controls;
+Counts emulator_counts;
 
 namespace {
 
 std::mutex mutex;
-std::map<const char*, size_t> blocks;
+std::map<void*, size_t> block_sizes;
 std::map<const void*, size_t> shared_limits;
+thread_local int current_device = 0;
 
 bool CountsDownToFailure(int& count) { return count >= 0 && count-- == 0; }
-
-// What no sanitizer can be asked: whether these bytes lie in one block of device memory.
-bool IsOnDevice(const void* pointer, size_t bytes) {
-  const char* const start = static_cast<const char*>(pointer);
-  auto block = blocks.upper_bound(start);
-  return block-- != blocks.begin() && start + bytes <= block->first + block->second;
-}
-
-void WithAccess(const std::function<void()>& work) {
-  for (const auto& [start, bytes] : blocks) ASAN_UNPOISON_MEMORY_REGION(start, bytes);
-  work();
-  for (const auto& [start, bytes] : blocks) ASAN_POISON_MEMORY_REGION(start, bytes);
-}
 
 }  // namespace
 
 bool OnDevice(const std::function<void()>& work) {
   std::lock_guard lock(mutex);
   if (CountsDownToFailure(emulator_controls.launches_until_failure)) return false;
-  WithAccess(work);
+  const Access access(current_device);
+  work();
   return true;
+}
+
+void Copy(void* to, int to_device, const void* from, int from_device, size_t bytes) {
+  if (bytes == 0) return;
+  Demand(DeviceOf(to, bytes) == to_device && DeviceOf(from, bytes) == from_device,
+         "A copy goes another way than it says, or past the end of a block.");
+  if (to_device != from_device) {
+    (to_device == kHost     ? emulator_counts.bytes_to_host
+     : from_device == kHost ? emulator_counts.bytes_to_device
+                            : emulator_counts.bytes_between_devices) += bytes;
+  }
+  const Access reading(from_device), writing(to_device);
+  std::memcpy(to, from, bytes);
 }
 
 cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
                    const std::function<void()>& body) {
   using tfsc::cuda::shared_memory;
   const size_t bytes = config.dynamicSmemBytes;
+  ++emulator_counts.launches;
   const bool ran = OnDevice([&] {
     Demand(config.gridDim.x > 0, "A grid must have a block.");
     Demand(bytes <= kSharedBytesUnasked || bytes <= shared_limits[kernel],
@@ -78,35 +82,52 @@ using namespace emulator;
 cudaError_t cudaMallocAsync(void** block, size_t bytes, cudaStream_t) {
   std::lock_guard lock(mutex);
   if (CountsDownToFailure(emulator_controls.allocations_until_failure) ||
-      posix_memalign(block, 256, bytes) != 0) {
+      !(*block = Allocate(current_device, bytes))) {
     return cudaErrorMemoryAllocation;
   }
+  block_sizes[*block] = bytes;
+  const Access access(current_device);
   std::memset(*block, 0xFF, bytes);
-  ASAN_POISON_MEMORY_REGION(*block, bytes);
-  blocks[static_cast<char*>(*block)] = bytes;
   return cudaSuccess;
 }
 
 cudaError_t cudaFreeAsync(void* block, cudaStream_t) {
   std::lock_guard lock(mutex);
-  Demand(blocks.erase(static_cast<char*>(block)), "Only device memory can be freed.");
-  std::free(block);
+  const auto entry = block_sizes.extract(block);
+  Demand(!entry.empty(), "Only device memory can be freed.");
+  Free(block, entry.mapped());
   return cudaSuccess;
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t) {
   std::lock_guard lock(mutex);
-  Demand(IsOnDevice(from, bytes) == (kind != cudaMemcpyHostToDevice) &&
-             IsOnDevice(to, bytes) == (kind != cudaMemcpyDeviceToHost),
-         "A copy goes another way than it says, or past the end of a block.");
-  WithAccess([&] { std::memcpy(to, from, bytes); });
+  Copy(to, kind == cudaMemcpyDeviceToHost ? kHost : current_device, from,
+       kind == cudaMemcpyHostToDevice ? kHost : current_device, bytes);
   return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) {
   std::lock_guard lock(mutex);
-  Demand(IsOnDevice(to, bytes), "Only device memory can be filled.");
-  WithAccess([&] { std::memset(to, byte, bytes); });
+  Demand(DeviceOf(to, bytes) == current_device, "Only the device's own memory can be filled.");
+  ++emulator_counts.fills;
+  const Access access(current_device);
+  std::memset(to, byte, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t) {
+  ++emulator_counts.waits;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  Demand(device >= 0 && device < kMostDevices, "There is no such device.");
+  current_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
   return cudaSuccess;
 }

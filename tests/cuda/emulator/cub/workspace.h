@@ -10,6 +10,7 @@ inline cudaError_t Run(void* workspace, size_t& bytes, const std::function<void(
     bytes = 300;
     return cudaSuccess;
   }
+  ++emulator::emulator_counts.cub_calls;
   const bool ran = emulator::OnDevice([&] {
     std::memset(workspace, 0, bytes);
     work();
