@@ -4,14 +4,21 @@ import functools
 import itertools
 import zlib
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 CLASSES = 20
 
 
+def unet_widths(factor: float = 1.0) -> tuple[int, list[int], list[int]]:
+    """MinkUNet18's channels: of its stem, its stages down and its stages up."""
+    stem, *stages = (int(each * factor) for each in (32, 32, 64, 128, 256, 256, 128, 96, 96))
+    return stem, stages[:4], stages[4:]
+
+
 class Inputs:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | IO[bytes]) -> None:
         arrays = np.load(path)
         self.coordinates: np.ndarray = arrays["coordinates"]
         self.positions: np.ndarray = arrays["positions"]  # in voxels

@@ -165,6 +165,11 @@ class Backend : public Allocator {
   // The distinct floor(c / stride) * stride.
   virtual MergedSet MakeSet(const Array<int32_t>& coordinates, const Stride& stride,
                             RowOrder order) = 0;
+  // The same of a set's own voxels, sorted. `stride` is a multiple of the set's.
+  virtual std::shared_ptr<const CoordinateSet> Coarsen(const CoordinateSet& set,
+                                                       const Stride& stride) {
+    return MakeSet(set.coordinates, stride, RowOrder::kSorted).set;
+  }
   // The row that equals each query, or with `containing` whose cell holds it; else -1.
   virtual Array<int32_t> Find(const CoordinateSet& set, const Array<int32_t>& coordinates,
                               bool containing) = 0;
@@ -185,6 +190,10 @@ class Backend : public Allocator {
                                                 const Offsets& offsets) = 0;
   virtual std::shared_ptr<const ConvPlan> PlanFromLists(const Lists& lists, int64_t kernel_volume,
                                                         bool mirrored) = 0;
+  // Each row reads itself.
+  virtual std::shared_ptr<const ConvPlan> IdentityPlan(int64_t rows) {
+    return PlanFromLists(IdentityLists(rows), 1, /*mirrored=*/false);
+  }
   // Each row's entries ascend by element.
   virtual Lists ListsFromPlan(const ConvPlan& plan) = 0;
   // Row o reads the entries of table[o] that are not -1; an entry's edge is its place in the table.

@@ -84,9 +84,8 @@ std::shared_ptr<const CoordinateSet> Manager::Set(Backend& backend, const Stride
          FormatTuple(root_->stride),
          ". To go finer, pass a target to land on, or expand=True to generate voxels.");
   }
-  return memo_.Get<const CoordinateSet>(MakeKey(Cached::kSet, stride), {}, [&] {
-    return backend.MakeSet(root_->coordinates, stride, RowOrder::kSorted).set;
-  });
+  return memo_.Get<const CoordinateSet>(MakeKey(Cached::kSet, stride), {},
+                                        [&] { return backend.Coarsen(*root_, stride); });
 }
 
 Array<int32_t> Manager::ParentRows(Backend& backend, const Stride& in_stride,

@@ -65,9 +65,8 @@ std::shared_ptr<const ConvPlan> Map::BuildPlan(Backend& backend, bool reverse) {
   if (reverse && in_ && in_ == out_ && Mirror(offsets_, in_->rank()) == offsets_) {
     return plans_[0].Get([&] { return BuildPlan(backend, false); });
   }
-  if (!in_ || is_identity_) {
-    return backend.PlanFromLists(GetLists(backend, reverse), kernel_volume_, reverse);
-  }
+  if (is_identity_) return backend.IdentityPlan(inputs_);
+  if (!in_) return backend.PlanFromLists(GetLists(backend, reverse), kernel_volume_, reverse);
   return reverse ? backend.Match(*out_, *in_, Mirror(offsets_, in_->rank()))
                  : backend.Match(*in_, *out_, offsets_);
 }

@@ -9,11 +9,11 @@ namespace {
 
 // CUB is called twice: without a workspace it only says how much it needs.
 template <class Call>
-void WithWorkspace(CudaBackend& backend, const Call& call) {
+void WithWorkspace(CudaBackend& backend, const char* name, const Call& call) {
   size_t bytes = 0;
   Check(call(nullptr, bytes));
   const Array<char> workspace(backend, bytes + 1);
-  Check(call(workspace.data(), bytes));
+  Observed(backend, name, [&] { return call(workspace.data(), bytes); });
 }
 
 }  // namespace
@@ -23,7 +23,7 @@ Sorted<Key> SortPairs(CudaBackend& backend, const Array<Key>& keys, const Array<
                       int bits) {
   if (keys.size() < 2 || bits == 0) return {keys, values};
   const Sorted<Key> sorted{{backend, keys.size()}, {backend, keys.size()}};
-  WithWorkspace(backend, [&](void* workspace, size_t& bytes) {
+  WithWorkspace(backend, "CUB sort", [&](void* workspace, size_t& bytes) {
     return cub::DeviceRadixSort::SortPairs(
         workspace, bytes, keys.data(), sorted.keys.data(), values.data(), sorted.values.data(),
         static_cast<int>(keys.size()), 0, bits, StreamOf(backend));
@@ -50,9 +50,9 @@ Buckets SortIntoBuckets(CudaBackend& backend, const Array<int32_t>& keys, int64_
   return {splits, sorted.values};
 }
 
-void ExclusiveSum(CudaBackend& backend, const Array<int64_t>& values) {
-  WithWorkspace(backend, [&](void* workspace, size_t& bytes) {
-    return cub::DeviceScan::ExclusiveSum(workspace, bytes, values.data(), values.data(),
+void ExclusiveSum(CudaBackend& backend, const Array<int64_t>& values, const Array<int64_t>& sums) {
+  WithWorkspace(backend, "CUB scan", [&](void* workspace, size_t& bytes) {
+    return cub::DeviceScan::ExclusiveSum(workspace, bytes, values.data(), sums.data(),
                                          values.size(), StreamOf(backend));
   });
 }

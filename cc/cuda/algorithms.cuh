@@ -23,8 +23,8 @@ struct Buckets {
 };
 Buckets SortIntoBuckets(CudaBackend& backend, const Array<int32_t>& keys, int64_t limit);
 
-// In place. The last value only makes room for the total, but must have been written.
-void ExclusiveSum(CudaBackend& backend, const Array<int64_t>& values);
+// May be in place. The last value only makes room for the total, but must have been written.
+void ExclusiveSum(CudaBackend& backend, const Array<int64_t>& values, const Array<int64_t>& sums);
 
 Array<int32_t> Iota(CudaBackend& backend, int64_t count);
 
@@ -93,7 +93,7 @@ Selection Select(CudaBackend& backend, int64_t count, const Predicate& keep) {
     bits[i / kWarp] = word;
     totals[i / kWarp] = __popc(word);
   });
-  ExclusiveSum(backend, selection.totals);
+  ExclusiveSum(backend, selection.totals, selection.totals);
   return selection;
 }
 

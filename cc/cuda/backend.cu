@@ -1,4 +1,5 @@
 // Memory, copies and errors.
+#include <algorithm>
 #include <future>
 #include <stdexcept>
 #include <string>
@@ -27,6 +28,17 @@ void Read(const Place& place, const void* from, size_t bytes, void* host) {
   }
   Check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, stream));
   Check(cudaStreamSynchronize(stream));
+}
+
+struct FewBytes {
+  char bytes[2048];
+};
+
+// A launch takes its arguments with it, so unlike a copy it needs no wait.
+void CopyAsArgument(CudaBackend& backend, const void* host, size_t bytes, void* to) {
+  FewBytes few{};
+  std::copy_n(static_cast<const char*>(host), bytes, few.bytes);
+  ForEach(backend, bytes, [=] __device__(int64_t i) { static_cast<char*>(to)[i] = few.bytes[i]; });
 }
 
 std::string Cure(cudaError_t error) {
@@ -60,7 +72,7 @@ void CudaBackend::Copy(const void* from, size_t bytes, void* to) {
 }
 
 void CudaBackend::CopyFromHost(const void* host, size_t bytes, void* to) {
-  if (bytes == 0) return;
+  if (bytes <= sizeof(FewBytes)) return CopyAsArgument(*this, host, bytes, to);
   Check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, StreamOf(*this)));
   Check(cudaStreamSynchronize(StreamOf(*this)));  // CUDA does not promise to have read `host` yet
 }

@@ -6,6 +6,14 @@
 
 namespace tfsc::cuda {
 
+// Is told of each kernel that a back end queues, so that a benchmark can time them.
+class LaunchObserver {
+ public:
+  virtual ~LaunchObserver() = default;
+  virtual void Before(const char* name) = 0;
+  virtual void After() = 0;
+};
+
 // Works on the thread's current GPU, and waits for `stream` only to learn sizes and faults.
 // Blocks are freed while kernels that use them are queued, so the allocator must order its reuse of
 // them on the same stream. CUDA's errors become std::bad_alloc or std::runtime_error.
@@ -28,6 +36,8 @@ class CudaBackend final : public Backend {
   // sets.cu
   MergedSet MakeSet(const Array<int32_t>& coordinates, const Stride& stride,
                     RowOrder order) override;
+  std::shared_ptr<const CoordinateSet> Coarsen(const CoordinateSet& set,
+                                               const Stride& stride) override;
   Array<int32_t> Find(const CoordinateSet& set, const Array<int32_t>& coordinates,
                       bool containing) override;
   Array<int32_t> Reach(const CoordinateSet& set, const Offsets& steps, const Stride& stride,
@@ -47,6 +57,7 @@ class CudaBackend final : public Backend {
   // plan.cu
   std::shared_ptr<const ConvPlan> PlanFromLists(const Lists& lists, int64_t kernel_volume,
                                                 bool mirrored) override;
+  std::shared_ptr<const ConvPlan> IdentityPlan(int64_t rows) override;
   Lists ListsFromPlan(const ConvPlan& plan) override;
 
   // lists.cu
@@ -70,6 +81,8 @@ class CudaBackend final : public Backend {
                       void* filter_gradient) override;
   void EdgeScaleGradient(const Convolution& conv, const void* output_gradient, int64_t edges,
                          void* edge_gradient) override;
+  // How many multiply-adds the tiles of Convolve execute, those on padding included. Waits.
+  int64_t TileMultiplyAdds(const Convolution& conv);
 
   // reduction.cu
   void Reduce(const Reduction& reduction, void* output) override;
@@ -91,6 +104,8 @@ class CudaBackend final : public Backend {
   void Fill(void* to, int byte, size_t bytes);
   // Whether tensor cores may, and on this GPU can, multiply features of this type.
   bool UsesTensorCores(FloatType type) const;
+
+  LaunchObserver* observer = nullptr;
 
  private:
   Allocator& allocator_;

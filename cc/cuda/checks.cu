@@ -52,19 +52,24 @@ int64_t CudaBackend::CheckCoordinates(const Array<int32_t>& coordinates, const S
   const int64_t columns = 1 + stride.size();
   const PerAxis<int32_t> steps(stride);
   const int32_t* const voxels = coordinates.data();
-  const Array<int32_t> largest(*this, 1);
-  Fill(largest.data(), 0xFF, sizeof(int32_t));
-  const int64_t fault = FindFirst(*this, coordinates.size() / columns,
-                                  [=, largest = largest.data()] __device__(int64_t row) {
-                                    const int32_t* const voxel = voxels + row * columns;
-                                    // An item's rows usually stand together, so few threads get to
-                                    // the atomic.
-                                    if (row == 0 || voxel[0] > voxel[-columns])
-                                      atomicMax(largest, voxel[0]);
-                                    return !IsValidVoxel(voxel, steps);
-                                  });
-  if (fault >= 0) FailOnVoxel(fault, Download(voxels + fault * columns, columns).data(), stride);
-  return Last(*this, largest) + 1;
+  // Two minima, which one wait fetches: of the faulty rows, and of the batch indices' complements.
+  const Array<unsigned long long> least(*this, 2);
+  const int64_t rows = coordinates.size() / columns;
+  if (rows == 0) return 0;
+  Fill(least.data(), 0xFF, 2 * sizeof(unsigned long long));
+  ForEach(*this, rows, [=, least = least.data()] __device__(int64_t row) {
+    const int32_t* const voxel = voxels + row * columns;
+    if (!IsValidVoxel(voxel, steps)) atomicMin(least, static_cast<unsigned long long>(row));
+    // An item's rows usually stand together, so few threads get to this atomic.
+    if (row == 0 || voxel[0] > voxel[-columns]) {
+      atomicMin(least + 1, ~static_cast<unsigned long long>(voxel[0]));
+    }
+  });
+  const auto found = Download(least.data(), 2);
+  if (const int64_t fault = found[0]; fault >= 0) {
+    FailOnVoxel(fault, Download(voxels + fault * columns, columns).data(), stride);
+  }
+  return ~found[1] + 1;
 }
 
 }  // namespace tfsc::cuda

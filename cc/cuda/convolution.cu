@@ -21,8 +21,7 @@ void ConvolvePlainly(T, CudaBackend& backend, const Convolution& given, void* ou
                     dot += Wide(x[d]) * w[d * conv.WeightStep()];
                   sum += conv.PairScale(lists.index[e], lists.edges, e) * dot;
                 }
-                static_cast<T*>(output)[row * conv.out_channels + column] =
-                    T(conv.Finish(row, column, sum));
+                conv.Write(row, column, Pack<Wide, 1>{{sum}}, output);
               });
 }
 
@@ -40,8 +39,7 @@ void ConvolveDepthwise(Pack<T, N>, CudaBackend& backend, const Convolution& give
       const Wide scale = conv.PairScale(lists.index[e], lists.edges, e);
       for (int i = 0; i < N; ++i) sums[i] += scale * x[i] * w[i];
     }
-    for (int i = 0; i < N; ++i) sums[i] = conv.Finish(row, c + i, sums[i]);
-    Store(sums, static_cast<T*>(output) + row * channels + c);
+    conv.Write(row, c, sums, output);
   });
 }
 
@@ -73,29 +71,31 @@ void FilterGradientAs(T, CudaBackend& backend, const Convolution& given,
   using Wide = WideOf<T>;
   const Conv<T> conv(given);
   const Pairs& pairs = conv.Layouts().GetPairs(backend);
-  const int64_t size = conv.depth * conv.out_channels, count = pairs.inputs.size();
-  backend.Fill(gradient, 0, conv.kernel_volume * size * sizeof(Wide));
-  if (count == 0) return;
+  const int64_t size = conv.depth * conv.out_channels, room = pairs.inputs.size();
+  if (room == 0) return backend.Fill(gradient, 0, conv.kernel_volume * size * sizeof(Wide));
 
+  // Longer chunks would pile up rounding errors.
+  constexpr int64_t kLongestChunk = 16384;
   const bool tiled = SuitsTiles(conv);
-  const int64_t wanted = tiled ? PiecesForTiles(conv) : CeilDiv(1 << 18, size);
-  const int64_t chunk = std::clamp<int64_t>(RoundUp(count / wanted, 64), 256, 8192);
-  const int64_t total = CeilDiv(count, chunk) + conv.kernel_volume - 1;
+  const int64_t chunks =
+      std::clamp(tiled ? PiecesForTiles(conv) : CeilDiv(1 << 18, size),
+                 CeilDiv(room, kLongestChunk), CeilDiv(room, Pieces::kLeastChunk));
+  const int64_t total = chunks + conv.kernel_volume - 1;
   const int64_t budget = std::min<int64_t>(conv.scratch_bytes, 256 << 20);
   const int64_t held = std::clamp<int64_t>(budget / (size * sizeof(Wide)), 1, total);
   const Array<Wide> sums(backend, held * size);
-  const Pieces pieces{conv.kernel_volume,   chunk,
-                      pairs.splits.data(),  pairs.inputs.data(),
-                      pairs.outputs.data(), pairs.edges.data()};
+  const Pieces pieces{conv.kernel_volume,  uint32_t(chunks),     pairs.splits.data(),
+                      pairs.inputs.data(), pairs.outputs.data(), pairs.edges.data()};
   for (int64_t first = 0; first < total; first += held) {
     const Wave wave{pieces, first, std::min(held, total - first), sums.data(), output_gradient};
     tiled ? SumPiecesByTiles(backend, conv, wave) : SumPiecesPlainly(backend, conv, wave);
     ForEachCell(backend, conv.kernel_volume, size, 1, [=] __device__(int64_t element, int64_t at) {
-      const int64_t begin = std::max(pieces.First(element) - first, int64_t{0});
-      const int64_t end = std::min(pieces.End(element) - first, wave.count);
-      if (begin >= end) return;
+      const uint32_t chunk = pieces.Chunk();
+      const int64_t begin = std::max(pieces.First(element, chunk) - first, int64_t{0});
+      const int64_t end = std::min(pieces.End(element, chunk) - first, wave.count);
+      if (first > 0 && begin >= end) return;
       Wide* const to = static_cast<Wide*>(gradient) + conv.FilterElement(element) * size + at;
-      Wide sum = *to;
+      Wide sum = first > 0 ? *to : 0;
       for (int64_t i = begin; i < end; ++i)
         sum += static_cast<const Wide*>(wave.sums)[i * size + at];
       *to = sum;
@@ -127,23 +127,35 @@ void EdgeScaleGradientAs(T, CudaBackend& backend, const Convolution& given,
   });
 }
 
+bool IsDepthwise(const Convolution& conv) {
+  return conv.in_channels == conv.groups && conv.out_channels == conv.groups;
+}
+
+// Null unless the tiles take this convolution.
+const Table* TableFor(CudaBackend& backend, const Convolution& conv) {
+  const Plan& plan = static_cast<const Plan&>(*conv.plan);
+  const bool tiled = plan.outputs() > 0 && !IsDepthwise(conv) && SuitsTiles(conv);
+  return tiled ? plan.GetTable(backend) : nullptr;
+}
+
 }  // namespace
 
 void CudaBackend::Convolve(const Convolution& conv, void* output) {
-  const Plan& plan = static_cast<const Plan&>(*conv.plan);
-  if (plan.outputs() == 0) return;
-  if (conv.in_channels == conv.groups && conv.out_channels == conv.groups) {
-    WithPack(conv.type, CanPack(conv.groups, {conv.features, conv.filter, output}),
-             [&](auto pack) { ConvolveDepthwise(pack, *this, conv, output); });
-  } else if (const Table* table = SuitsTiles(conv) ? plan.GetTable(*this) : nullptr) {
+  if (static_cast<const Plan&>(*conv.plan).outputs() == 0) return;
+  if (const Table* table = TableFor(*this, conv)) {
     ConvolveByTiles(*this, conv, *table, output);
+  } else if (IsDepthwise(conv)) {
+    WithPack(conv.type,
+             CanPackOutput(conv, output) && CanPack(conv.groups, {conv.features, conv.filter}),
+             [&](auto pack) { ConvolveDepthwise(pack, *this, conv, output); });
   } else {
     WithType(conv.type, [&](auto zero) { ConvolvePlainly(zero, *this, conv, output); });
   }
-  if (!conv.then) return;
-  Normalization in_place = *conv.then;
-  in_place.features = output;
-  Normalize(in_place, output);
+}
+
+int64_t CudaBackend::TileMultiplyAdds(const Convolution& conv) {
+  const Table* const table = TableFor(*this, conv);
+  return table ? MultiplyAddsOfTiles(*this, conv, *table) : 0;
 }
 
 void CudaBackend::FilterGradient(const Convolution& conv, const void* output_gradient,

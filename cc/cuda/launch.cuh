@@ -21,6 +21,14 @@ inline cudaStream_t StreamOf(const CudaBackend& backend) {
   return static_cast<cudaStream_t>(backend.place().stream);
 }
 
+// Queues a kernel, or several, by calling queue(). An observer knows them by `name`.
+template <class Queue>
+void Observed(CudaBackend& backend, const char* name, const Queue& queue) {
+  if (backend.observer) backend.observer->Before(name);
+  Check(queue());
+  if (backend.observer) backend.observer->After();
+}
+
 struct Grid {
   int64_t blocks;
   int threads = kThreads;
@@ -28,7 +36,7 @@ struct Grid {
 };
 
 template <class... Parameters, class... Arguments>
-void Launch(CudaBackend& backend, void (*kernel)(Parameters...), const Grid& grid,
+void Launch(CudaBackend& backend, const char* name, void (*kernel)(Parameters...), const Grid& grid,
             const Arguments&... arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > kInt32Max) throw std::runtime_error("CUDA: the job needs too many blocks.");
@@ -41,7 +49,7 @@ void Launch(CudaBackend& backend, void (*kernel)(Parameters...), const Grid& gri
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = StreamOf(backend);
-  Check(cudaLaunchKernelEx(&config, kernel, arguments...));
+  Observed(backend, name, [&] { return cudaLaunchKernelEx(&config, kernel, arguments...); });
 }
 
 template <class Body>
@@ -52,21 +60,27 @@ __global__ void __launch_bounds__(kThreads) ForEachKernel(int64_t count, Body bo
 
 // Runs body(i) in a thread of its own for each i below `count`. Warps take 32 consecutive ones.
 template <class Body>
-void ForEach(CudaBackend& backend, int64_t count, const Body& body) {
-  Launch(backend, ForEachKernel<Body>, {CeilDiv(count, kThreads)}, count, body);
+void ForEach(CudaBackend& backend, int64_t count, const Body& body,
+             const char* name = __builtin_FUNCTION()) {
+  Launch(backend, name, ForEachKernel<Body>, {CeilDiv(count, kThreads)}, count, body);
 }
 
 // Runs body(i, lane) in a whole warp for each i below `count`.
 template <class Body>
-void ForEachWarp(CudaBackend& backend, int64_t count, const Body& body) {
-  ForEach(backend, count * kWarp, [=] __device__(int64_t i) { body(i / kWarp, int(i % kWarp)); });
+void ForEachWarp(CudaBackend& backend, int64_t count, const Body& body,
+                 const char* name = __builtin_FUNCTION()) {
+  ForEach(
+      backend, count * kWarp, [=] __device__(int64_t i) { body(i / kWarp, int(i % kWarp)); }, name);
 }
 
 // Runs body(row, column) for every `step`th column of a matrix.
 template <class Body>
-void ForEachCell(CudaBackend& backend, int64_t rows, int64_t columns, int step, const Body& body) {
+void ForEachCell(CudaBackend& backend, int64_t rows, int64_t columns, int step, const Body& body,
+                 const char* name = __builtin_FUNCTION()) {
   const int64_t width = columns / step;
-  ForEach(backend, rows * width, [=] __device__(int64_t i) { body(i / width, i % width * step); });
+  ForEach(
+      backend, rows * width, [=] __device__(int64_t i) { body(i / width, i % width * step); },
+      name);
 }
 
 // Every lane gets the same bits.

@@ -17,7 +17,7 @@ Lists EvenLists(CudaBackend& backend, const Array<int32_t>& table, int64_t width
 
 Lists ListsOfLengths(CudaBackend& backend, const Array<int64_t>& counts, int64_t inputs) {
   backend.Fill(counts.data() + counts.size() - 1, 0, sizeof(int64_t));
-  ExclusiveSum(backend, counts);
+  ExclusiveSum(backend, counts, counts);
   const int64_t entries = Last(backend, counts);
   RequirePairCount(entries);
   return {inputs, counts, {backend, entries}, {backend, entries}, {}};

@@ -6,29 +6,36 @@ namespace tfsc::cuda {
 namespace {
 
 template <class Key>
-struct Search {
-  struct KeyedRun {
-    Key step;
-    Run run;
-  };
+struct KeyedRun {
+  Key step;
+  Run run;
+};
 
+template <class Key>
+struct Search {
   // Calls visit(element, input row or -1) for each offset of a run, from the nth sorted output.
   template <class Visit>
-  __device__ void operator()(int64_t n, int64_t which_run, const Visit& visit) const {
-    const Run run = runs[which_run].run;
-    Key query = out_keys[n] + runs[which_run].step;
+  __device__ void operator()(int64_t n, const KeyedRun<Key> keyed, const Visit& visit) const {
+    Key query = out_packer.Pack(out_cells + n * columns) + keyed.step;
     int64_t at = PartitionPoint(inputs, [&](int64_t i) { return in_keys[i] < query; });
-    for (int i = 0; i < run.length; ++i, ++query) {
+    for (int i = 0; i < keyed.run.length; ++i, ++query) {
       const bool found = at < inputs && in_keys[at] == query;
-      visit(run.first_element + i, !found ? -1 : in_rows ? in_rows[at] : int32_t(at));
+      visit(keyed.run.first_element + i, !found ? -1 : in_rows ? in_rows[at] : int32_t(at));
       at += found;
     }
   }
 
-  int64_t inputs, outputs, run_count;
-  const Key *in_keys, *out_keys;
-  const int32_t* in_rows;
-  const KeyedRun* runs;
+  int64_t inputs, outputs, columns;
+  const Key* in_keys;
+  const int32_t *in_rows, *out_cells;
+  KeyPacker<Key> out_packer;
+};
+
+// As many runs as a launch takes among its arguments.
+template <class Key>
+struct SomeRuns {
+  static constexpr int kMost = 64;
+  KeyedRun<Key> runs[kMost];
 };
 
 template <class Key>
@@ -44,27 +51,37 @@ Array<Key> SortedKeys(CudaBackend& backend, const CoordinateSet& set,
 }
 
 template <class Key>
-Table SearchIntoTable(CudaBackend& backend, const Search<Key>& search, int64_t volume,
+Table SearchIntoTable(CudaBackend& backend, const Search<Key>& search,
+                      const std::vector<KeyedRun<Key>>& runs, int64_t volume,
                       const Array<int32_t>& out_rows) {
   const Array<int32_t> cells(backend, volume * search.outputs);
-  ForEachCell(backend, search.run_count, search.outputs, 1,
-              [=, to = cells.data()] __device__(int64_t run, int64_t n) {
-                search(n, run, [&](int element, int32_t input) {
-                  to[element * search.outputs + n] = input;
+  for (size_t first = 0; first < runs.size(); first += SomeRuns<Key>::kMost) {
+    SomeRuns<Key> some{};
+    const int64_t count = std::min<size_t>(runs.size() - first, SomeRuns<Key>::kMost);
+    std::copy_n(runs.begin() + first, count, some.runs);
+    ForEachCell(backend, count, search.outputs, 1,
+                [=, to = cells.data()] __device__(int64_t run, int64_t n) {
+                  search(n, some.runs[run], [&](int element, int32_t input) {
+                    to[element * search.outputs + n] = input;
+                  });
                 });
-              });
+  }
   return SortTable(backend, cells, volume, out_rows);
 }
 
 // Searches twice, so that memory follows the pairs and not the kernel's volume.
 template <class Key>
-Lists SearchIntoLists(CudaBackend& backend, const Search<Key>& search, const int32_t* out_rows) {
+Lists SearchIntoLists(CudaBackend& backend, const Search<Key>& search,
+                      const std::vector<KeyedRun<Key>>& given, const int32_t* out_rows) {
+  const Array<KeyedRun<Key>> uploaded = backend.Upload(given);
+  const KeyedRun<Key>* const runs = uploaded.data();
+  const int64_t run_count = uploaded.size();
   const Array<int64_t> counts(backend, search.outputs + 1);
   int64_t* const splits = counts.data();
   ForEach(backend, search.outputs, [=] __device__(int64_t n) {
     int64_t count = 0;
-    for (int64_t run = 0; run < search.run_count; ++run) {
-      search(n, run, [&](int, int32_t input) { count += input >= 0; });
+    for (int64_t run = 0; run < run_count; ++run) {
+      search(n, runs[run], [&](int, int32_t input) { count += input >= 0; });
     }
     splits[out_rows ? out_rows[n] : n] = count;
   });
@@ -72,8 +89,8 @@ Lists SearchIntoLists(CudaBackend& backend, const Search<Key>& search, const int
   int32_t *const index = lists.index.data(), *const elements = lists.element.data();
   ForEach(backend, search.outputs, [=] __device__(int64_t n) {
     int64_t entry = splits[out_rows ? out_rows[n] : n];
-    for (int64_t run = 0; run < search.run_count; ++run) {
-      search(n, run, [&](int element, int32_t input) {
+    for (int64_t run = 0; run < run_count; ++run) {
+      search(n, runs[run], [&](int element, int32_t input) {
         if (input < 0) return;
         index[entry] = input;
         elements[entry++] = element;
@@ -89,22 +106,24 @@ std::shared_ptr<const ConvPlan> MatchKeys(CudaBackend& backend, const Coordinate
                                           const Lattice& lattice) {
   const int64_t volume = offsets.size() / in.rank();
   const KeyPacker<Key> packer(lattice.box);
-  std::vector<typename Search<Key>::KeyedRun> runs;
+  std::vector<KeyedRun<Key>> runs;
   for (const Run& run : FindRuns(offsets, volume, in.rank())) {
     runs.push_back({packer.Step(&offsets[run.first_element * in.rank()]), run});
   }
-  const auto uploaded = backend.Upload(runs);
   const Array<Key> in_keys = SortedKeys(backend, in, packer.Scaled(lattice.in_factor));
-  const Array<Key> out_keys =
-      &in == &out ? in_keys : SortedKeys(backend, out, packer.Scaled(lattice.out_factor));
-  const Search<Key> search{in.size,        out.size,        uploaded.size(),
-                           in_keys.data(), out_keys.data(), in.sorted_rows.data(),
-                           uploaded.data()};
+  const Search<Key> search{in.size,
+                           out.size,
+                           in.columns(),
+                           in_keys.data(),
+                           in.sorted_rows.data(),
+                           out.sorted_cells.data(),
+                           packer.Scaled(lattice.out_factor)};
   if (!Table::Fits(volume, out.size)) {
-    return std::make_shared<Plan>(SearchIntoLists(backend, search, out.sorted_rows.data()), volume);
+    return std::make_shared<Plan>(SearchIntoLists(backend, search, runs, out.sorted_rows.data()),
+                                  volume);
   }
-  return std::make_shared<Plan>(SearchIntoTable(backend, search, volume, out.sorted_rows), volume,
-                                in.size, out.size);
+  return std::make_shared<Plan>(SearchIntoTable(backend, search, runs, volume, out.sorted_rows),
+                                volume, in.size, out.size);
 }
 
 }  // namespace

@@ -49,6 +49,11 @@ __device__ Wide Relu(Wide value) {
   return value < 0 ? 0 : value;
 }
 
+inline __device__ float MultiplyAdd(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+inline __device__ double MultiplyAdd(double a, double b, double c) { return __fma_rn(a, b, c); }
+inline __device__ float InverseRoot(float value) { return rsqrtf(value); }
+inline __device__ double InverseRoot(double value) { return rsqrt(value); }
+
 inline bool IsAligned(const void* pointer) {
   return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
 }

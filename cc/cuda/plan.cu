@@ -4,24 +4,6 @@
 namespace tfsc::cuda {
 namespace {
 
-// A block fills one tile.
-__global__ void __launch_bounds__(kTileRows)
-    FillTiles(const int32_t* cells, int volume, int64_t count, const int32_t* order,
-              const int32_t* row_of_column, int32_t* rows, int32_t* inputs, int32_t* active,
-              int32_t* active_counts) {
-  const int64_t tile = blockIdx.x, slot = tile * kTileRows + threadIdx.x;
-  const int64_t slots = int64_t{gridDim.x} * kTileRows;
-  const int32_t column = slot < count ? order[slot] : -1;
-  rows[slot] = row_of_column && column >= 0 ? row_of_column[column] : column;
-  int used = 0;
-  for (int element = 0; element < volume; ++element) {
-    const int32_t input = column >= 0 ? cells[element * count + column] : -1;
-    inputs[element * slots + slot] = input;
-    if (__syncthreads_or(input >= 0) && threadIdx.x == 0) active[tile * volume + used++] = element;
-  }
-  if (threadIdx.x == 0) active_counts[tile] = used;
-}
-
 std::optional<Table> TableFromLists(CudaBackend& backend, const Lists& lists, int64_t volume) {
   const ListsView given(lists);
   if (!Table::Fits(volume, given.outputs)) return std::nullopt;
@@ -74,23 +56,25 @@ Lists ListsFromTable(CudaBackend& backend, const Table& table, int64_t volume, i
   return lists;
 }
 
-Pairs PairsFromTable(CudaBackend& backend, const Table& table, int64_t volume) {
+// An element pairs each row at most once, and there are `rows` on the side that has fewer.
+Pairs PairsFromTable(CudaBackend& backend, const Table& table, int64_t volume, int64_t rows) {
   const int64_t slots = table.slots();
-  const int32_t *const cells = table.inputs.data(), *const rows = table.rows.data();
-  const Selection selection =
-      Select(backend, volume * slots, [=] __device__(int64_t place) { return cells[place] >= 0; });
-  const int64_t count = selection.Size(backend);
-  const Pairs pairs{{backend, volume + 1}, {backend, count}, {backend, count}, {}};
+  if (slots == 0) return {};
+  const Selection selection{table.present, {backend, table.present_counts.size()}};
+  ExclusiveSum(backend, table.present_counts, selection.totals);
+  // Room for all that there could be saves a wait, which only a large map is worth.
+  constexpr int64_t kMostUncounted = 1 << 24;
+  const int64_t room = volume * rows <= kMostUncounted ? volume * rows : selection.Size(backend);
+  const Pairs pairs{{backend, volume + 1}, {backend, room}, {backend, room}, {}};
   const Selection::View present = selection.view();
+  const int32_t *const cells = table.inputs.data(), *const row_of = table.rows.data();
   int32_t *const inputs = pairs.inputs.data(), *const outputs = pairs.outputs.data();
-  ForEach(backend, volume + 1, [=, to = pairs.splits.data()] __device__(int64_t element) {
-    to[element] = present.Before(element * slots);
-  });
-  ForEach(backend, volume * slots, [=] __device__(int64_t place) {
+  ForEach(backend, volume * slots, [=, splits = pairs.splits.data()] __device__(int64_t place) {
+    if (place <= volume) splits[place] = present.Before(place * slots);
     if (!present.Has(place)) return;
     const int64_t pair = present.Before(place);
     inputs[pair] = cells[place];
-    outputs[pair] = rows[place % slots];
+    outputs[pair] = row_of[place % slots];
   });
   return pairs;
 }
@@ -114,35 +98,6 @@ Pairs PairsFromLists(CudaBackend& backend, const Lists& lists, int64_t volume) {
 
 }  // namespace
 
-Table SortTable(CudaBackend& backend, const Array<int32_t>& cells, int64_t volume,
-                const Array<int32_t>& rows) {
-  const int64_t count = cells.size() / volume, tiles = CeilDiv(count, kTileRows);
-  Array<int32_t> order = Iota(backend, count);
-  if (volume > 1) {
-    // Past 32 elements, neighbouring ones share a bit. The complement puts busy tiles first, so
-    // that light ones fill the end of a launch.
-    const int bits = std::min<int64_t>(volume, 32), elements = volume;
-    const Array<uint32_t> masks(backend, count);
-    ForEach(backend, count, [=, from = cells.data(), to = masks.data()] __device__(int64_t column) {
-      uint32_t mask = 0;
-      for (int element = 0; element < elements; ++element) {
-        if (from[element * count + column] >= 0) mask |= 1u << element * bits / elements;
-      }
-      to[column] = ~mask;
-    });
-    order = SortPairs(backend, masks, order, bits).values;
-  }
-  const Table table{{backend, tiles * kTileRows},
-                    {backend, volume * tiles * kTileRows},
-                    {},
-                    {backend, tiles * volume},
-                    {backend, tiles}};
-  Launch(backend, FillTiles, {tiles, kTileRows}, cells.data(), volume, count, order.data(),
-         rows.data(), table.rows.data(), table.inputs.data(), table.active.data(),
-         table.active_counts.data());
-  return table;
-}
-
 Plan::Plan(Table table, int64_t volume, int64_t inputs, int64_t outputs)
     : volume_(volume), inputs_(inputs), outputs_(outputs), began_as_table_(true) {
   table_.Get([&] { return std::make_shared<const std::optional<Table>>(std::move(table)); });
@@ -151,6 +106,10 @@ Plan::Plan(Table table, int64_t volume, int64_t inputs, int64_t outputs)
 Plan::Plan(Lists lists, int64_t volume)
     : volume_(volume), inputs_(lists.inputs), outputs_(lists.outputs()), began_as_table_(false) {
   lists_.Get([&] { return std::make_shared<const Lists>(std::move(lists)); });
+}
+
+Plan::Plan(Table table, Pairs pairs, int64_t rows) : Plan(std::move(table), 1, rows, rows) {
+  pairs_.Get([&] { return std::make_shared<const Pairs>(std::move(pairs)); });
 }
 
 const Lists& Plan::GetLists(CudaBackend& backend) const {
@@ -170,9 +129,10 @@ const Table* Plan::GetTable(CudaBackend& backend) const {
 
 const Pairs& Plan::GetPairs(CudaBackend& backend) const {
   return *pairs_.Get([&] {
-    return std::make_shared<const Pairs>(began_as_table_
-                                             ? PairsFromTable(backend, *GetTable(backend), volume_)
-                                             : PairsFromLists(backend, GetLists(backend), volume_));
+    return std::make_shared<const Pairs>(
+        began_as_table_
+            ? PairsFromTable(backend, *GetTable(backend), volume_, std::min(inputs_, outputs_))
+            : PairsFromLists(backend, GetLists(backend), volume_));
   });
 }
 
@@ -187,6 +147,24 @@ std::shared_ptr<const ConvPlan> CudaBackend::PlanFromLists(const Lists& given,
             });
   }
   return std::make_shared<Plan>(std::move(lists), kernel_volume);
+}
+
+std::shared_ptr<const ConvPlan> CudaBackend::IdentityPlan(int64_t rows) {
+  if (!Table::Fits(1, rows)) return Backend::IdentityPlan(rows);
+  const int64_t tiles = CeilDiv(rows, kTileRows);
+  const Array<int32_t> slots(*this, tiles * kTileRows), own_rows(slots.block(), rows);
+  const Table table{slots, slots, {}, {*this, tiles}, {*this, tiles}, {}, {}};
+  const Pairs pairs{{*this, 2}, own_rows, own_rows, {}};
+  ActiveElement* const active = table.active.data();
+  int32_t *const row_of = slots.data(), *const active_counts = table.active_counts.data();
+  ForEach(*this, slots.size(), [=, splits = pairs.splits.data()] __device__(int64_t slot) {
+    row_of[slot] = slot < rows ? slot : -1;
+    if (slot < 2) splits[slot] = slot * rows;
+    if (slot % kTileRows != 0) return;
+    active[slot / kTileRows] = {0, BandsOf(rows - slot)};
+    active_counts[slot / kTileRows] = 1;
+  });
+  return std::make_shared<Plan>(table, pairs, rows);
 }
 
 Lists CudaBackend::ListsFromPlan(const ConvPlan& plan) {

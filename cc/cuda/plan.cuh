@@ -5,33 +5,11 @@
 
 #include "cc/core/memo.h"
 #include "cc/cuda/lists.cuh"
+#include "cc/cuda/table.cuh"
 
 namespace tfsc::cuda {
 
-constexpr int kTileRows = 128;
-
-// The input that each output row reads through each kernel element. Rows with like sets of elements
-// stand together in "slots", so that a tile of slots can skip the elements that none of them has.
-struct Table {
-  static bool Fits(int64_t volume, int64_t rows) {
-    return volume <= 512 && volume * rows <= int64_t{1} << 29;
-  }
-
-  int64_t slots() const { return rows.size(); }
-  int64_t tiles() const { return slots() / kTileRows; }
-
-  Array<int32_t> rows;           // [slots]; -1 fills the last tile
-  Array<int32_t> inputs;         // [K, slots]; -1 where there is none
-  Array<int32_t> edges;          // the same shape; empty for a kernel map
-  Array<int32_t> active;         // [tiles, K]: each tile's elements come first, ascending
-  Array<int32_t> active_counts;  // [tiles]
-};
-
-// Sorts the columns of a [K, N] table. Column n stands for row rows[n], or for n if that is empty.
-Table SortTable(CudaBackend& backend, const Array<int32_t>& cells, int64_t volume,
-                const Array<int32_t>& rows);
-
-// Grouped by kernel element.
+// Grouped by kernel element. The arrays may be longer than the last split says.
 struct Pairs {
   Array<int64_t> splits;  // [K + 1]
   Array<int32_t> inputs, outputs;
@@ -43,6 +21,8 @@ class Plan final : public ConvPlan {
  public:
   Plan(Table table, int64_t volume, int64_t inputs, int64_t outputs);
   Plan(Lists lists, int64_t volume);
+  // Of one element, through which each of `rows` reads itself.
+  Plan(Table table, Pairs pairs, int64_t rows);
 
   int64_t outputs() const { return outputs_; }
 

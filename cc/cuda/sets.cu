@@ -7,30 +7,40 @@
 namespace tfsc::cuda {
 namespace {
 
-enum class Toward { kCells, kCoordinates };
-
-Array<int32_t> Rescale(CudaBackend& backend, const Array<int32_t>& values, const Stride& stride,
-                       Toward toward) {
-  if (IsUnit(stride)) return values;
-  const Array<int32_t> scaled(backend, values.size());
+Array<int32_t> CellsOf(CudaBackend& backend, const Array<int32_t>& coordinates,
+                       const Stride& stride) {
+  if (IsUnit(stride)) return coordinates;
+  const Array<int32_t> cells(backend, coordinates.size());
   const PerAxis<int32_t> steps(stride);
-  ForEach(backend, values.size(),
-          [=, from = values.data(), to = scaled.data()] __device__(int64_t i) {
+  ForEach(backend, cells.size(),
+          [=, from = coordinates.data(), to = cells.data()] __device__(int64_t i) {
             const int column = i % (1 + steps.rank);
-            const int32_t step = column == 0 ? 1 : steps[column - 1];
-            to[i] = toward == Toward::kCells ? FloorDiv(from[i], step) : from[i] * step;
+            to[i] = column == 0 ? from[i] : FloorDiv(from[i], steps[column - 1]);
           });
-  return scaled;
+  return cells;
 }
+
+// Writes a cell into a row of coordinates.
+struct VoxelWriter {
+  __device__ void operator()(const int32_t* cell, int64_t row) const {
+    int32_t* const voxel = coordinates + row * (1 + stride.rank);
+    voxel[0] = cell[0];
+    for (int d = 0; d < stride.rank; ++d) voxel[1 + d] = cell[1 + d] * stride[d];
+  }
+
+  PerAxis<int32_t> stride;
+  int32_t* coordinates;
+};
 
 Box BoundingBox(CudaBackend& backend, const Array<int32_t>& cells, int columns) {
   Box box;
   box.columns = columns;
   const int64_t rows = cells.size() / columns;
   if (rows == 0) return box;
-  std::vector<int32_t> bounds(columns, kInt32Max);
-  bounds.resize(2 * columns, kInt32Min);
-  const Array<int32_t> found = backend.Upload(bounds);
+  // Both bounds are kept as minima of unsigned distances from an end of int32, so one fill starts
+  // them.
+  const Array<uint32_t> found(backend, 2 * columns);
+  backend.Fill(found.data(), 0xFF, found.size() * sizeof(uint32_t));
   constexpr int kRowsPerWarp = 16 * kWarp;
   ForEachWarp(backend, CeilDiv(rows, kRowsPerWarp) * columns,
               [=, from = cells.data(), to = found.data()] __device__(int64_t task, int lane) {
@@ -46,36 +56,40 @@ Box BoundingBox(CudaBackend& backend, const Array<int32_t>& cells, int columns) 
                   high = std::max(high, __shfl_xor_sync(kAllLanes, high, distance));
                 }
                 if (lane != 0) return;
-                atomicMin(to + column, low);
-                atomicMax(to + columns + column, high);
+                atomicMin(to + column, uint32_t(low - kInt32Min));
+                atomicMin(to + columns + column, uint32_t(kInt32Max - high));
               });
-  bounds = backend.Download(found.data(), found.size());
-  std::copy_n(bounds.begin(), columns, box.low.begin());
-  std::copy_n(bounds.begin() + columns, columns, box.high.begin());
+  const auto distances = backend.Download(found.data(), found.size());
+  for (int c = 0; c < columns; ++c) {
+    box.low[c] = kInt32Min + distances[c];
+    box.high[c] = kInt32Max - distances[columns + c];
+  }
   return box;
 }
 
-// Sorts `order` by `bits` of its cells' keys, from bit `shift` up.
+// Sorts `order`, or all rows if that is empty, by `bits` of their cells' keys from bit `shift` up.
 template <class Key, class Digit>
 Array<int32_t> SortByKey(CudaBackend& backend, const Array<int32_t>& cells, const Box& box,
                          const Array<int32_t>& order, int shift, int bits) {
   const KeyPacker<Key> packer(box);
-  const int64_t columns = box.columns;
-  const Array<Digit> digits(backend, order.size());
-  ForEach(backend, order.size(),
-          [=, from = cells.data(), rows = order.data(), to = digits.data()] __device__(int64_t i) {
+  const int64_t columns = box.columns, count = cells.size() / columns;
+  const Array<Digit> digits(backend, count);
+  const Array<int32_t> rows = order.empty() ? Array<int32_t>(backend, count) : order;
+  const bool in_order = order.empty();
+  ForEach(backend, count,
+          [=, from = cells.data(), rows = rows.data(), to = digits.data()] __device__(int64_t i) {
+            if (in_order) rows[i] = i;
             to[i] = static_cast<Digit>(packer.Pack(from + rows[i] * columns) >> shift);
           });
-  return SortPairs(backend, digits, order, bits).values;
+  return SortPairs(backend, digits, rows, bits).values;
 }
 
 // Equal cells keep their order.
 Array<int32_t> SortedRows(CudaBackend& backend, const Array<int32_t>& cells, const Box& box) {
   const int bits = KeyBits(box, 0, "the bounding box");
-  const Array<int32_t> rows = Iota(backend, cells.size() / box.columns);
-  if (bits <= 32) return SortByKey<uint32_t, uint32_t>(backend, cells, box, rows, 0, bits);
-  if (bits <= 64) return SortByKey<uint64_t, uint64_t>(backend, cells, box, rows, 0, bits);
-  const auto by_low_half = SortByKey<Key128, uint64_t>(backend, cells, box, rows, 0, 64);
+  if (bits <= 32) return SortByKey<uint32_t, uint32_t>(backend, cells, box, {}, 0, bits);
+  if (bits <= 64) return SortByKey<uint64_t, uint64_t>(backend, cells, box, {}, 0, bits);
+  const auto by_low_half = SortByKey<Key128, uint64_t>(backend, cells, box, {}, 0, 64);
   return SortByKey<Key128, uint64_t>(backend, cells, box, by_low_half, 64, bits - 64);
 }
 
@@ -84,10 +98,13 @@ struct Groups {
   Array<int32_t> of_row;  // each row's place in `firsts`
 };
 
-Groups GroupEqualCells(CudaBackend& backend, const Array<int32_t>& cells, const Box& box) {
-  const Array<int32_t> sorted = SortedRows(backend, cells, box);
+// Gives a set with a box its size and sorted cells and, if its rows are sorted too, coordinates.
+Groups GroupEqualCells(CudaBackend& backend, const Array<int32_t>& cells, RowOrder row_order,
+                       CoordinateSet& set) {
+  RequireInt32Cells(set.box, set.stride);
+  const Array<int32_t> sorted = SortedRows(backend, cells, set.box);
   const int32_t *const order = sorted.data(), *const values = cells.data();
-  const int64_t columns = box.columns;
+  const int64_t columns = set.columns();
   const Selection starts = Select(backend, sorted.size(), [=] __device__(int64_t i) {
     bool differs = i == 0;
     for (int c = 0; c < columns && !differs; ++c) {
@@ -95,38 +112,47 @@ Groups GroupEqualCells(CudaBackend& backend, const Array<int32_t>& cells, const 
     }
     return differs;
   });
-  const Groups groups{{backend, starts.Size(backend)}, {backend, sorted.size()}};
+  set.size = starts.Size(backend);
+  set.sorted_cells = Array<int32_t>(backend, set.size * columns);
+  const bool scales = row_order == RowOrder::kSorted && !IsUnit(set.stride);
+  set.coordinates = scales ? Array<int32_t>(backend, set.size * columns) : set.sorted_cells;
+  const VoxelWriter write{PerAxis<int32_t>(set.stride), set.coordinates.data()};
+  const Groups groups{{backend, set.size}, {backend, sorted.size()}};
   int32_t *const firsts = groups.firsts.data(), *const of_row = groups.of_row.data();
+  int32_t* const sorted_cells = set.sorted_cells.data();
   ForEach(backend, sorted.size(), [=, starts = starts.view()] __device__(int64_t i) {
-    const int32_t group = of_row[order[i]] = starts.Before(i + 1) - 1;
-    if (starts.Has(i)) firsts[group] = order[i];
+    const int32_t row = order[i], group = of_row[row] = starts.Before(i + 1) - 1;
+    if (!starts.Has(i)) return;
+    firsts[group] = row;
+    for (int c = 0; c < columns; ++c) sorted_cells[group * columns + c] = values[row * columns + c];
+    if (scales) write(values + row * columns, group);
   });
   return groups;
 }
 
 // Gives the set its rows in order of first appearance. Returns where each given row went.
 Array<int32_t> OrderByAppearance(CudaBackend& backend, const Array<int32_t>& cells,
-                                 const Groups& groups, CoordinateSet& set,
-                                 Array<int32_t>& row_cells) {
-  const int64_t count = groups.of_row.size();
-  if (set.size == count) {
+                                 const Groups& groups, CoordinateSet& set) {
+  const int64_t count = groups.of_row.size(), columns = set.columns();
+  if (set.size == count && IsUnit(set.stride)) {
     set.sorted_rows = groups.firsts;
-    row_cells = cells;
+    set.coordinates = cells;
     return Iota(backend, count);
   }
   const int32_t *const firsts = groups.firsts.data(), *const of_row = groups.of_row.data();
   const Selection kept =
       Select(backend, count, [=] __device__(int64_t row) { return firsts[of_row[row]] == row; });
   set.sorted_rows = Array<int32_t>(backend, set.size);
-  const Array<int32_t> sources(backend, set.size), rows(backend, count);
-  int32_t *const sorted_rows = set.sorted_rows.data(), *const source_of = sources.data();
+  set.coordinates = Array<int32_t>(backend, set.size * columns);
+  const VoxelWriter write{PerAxis<int32_t>(set.stride), set.coordinates.data()};
+  const Array<int32_t> rows(backend, count);
+  int32_t *const sorted_rows = set.sorted_rows.data(), *const values = cells.data();
   ForEach(backend, count, [=, kept = kept.view(), to = rows.data()] __device__(int64_t row) {
     const int32_t new_row = to[row] = kept.Before(firsts[of_row[row]]);
     if (!kept.Has(row)) return;
     sorted_rows[of_row[row]] = new_row;
-    source_of[new_row] = row;
+    write(values + row * columns, new_row);
   });
-  row_cells = GatherCells(backend, cells, set.columns(), sources);
   return rows;
 }
 
@@ -137,18 +163,26 @@ MergedSet CudaBackend::MakeSet(const Array<int32_t>& coordinates, const Stride& 
   const auto set = std::make_shared<CoordinateSet>();
   set->stride = stride;
   RequireRowCount(coordinates.size() / set->columns());
-  const Array<int32_t> cells = Rescale(*this, coordinates, stride, Toward::kCells);
+  const Array<int32_t> cells = CellsOf(*this, coordinates, stride);
   set->box = BoundingBox(*this, cells, set->columns());
-  RequireInt32Cells(set->box, stride);
-  const Groups groups = GroupEqualCells(*this, cells, set->box);
-  set->size = groups.firsts.size();
-  set->sorted_cells = GatherCells(*this, cells, set->columns(), groups.firsts);
-  Array<int32_t> row_cells = set->sorted_cells, rows = groups.of_row;
-  if (order == RowOrder::kFirstAppearance) {
-    rows = OrderByAppearance(*this, cells, groups, *set, row_cells);
+  const Groups groups = GroupEqualCells(*this, cells, order, *set);
+  if (order == RowOrder::kSorted) return {set, groups.of_row};
+  return {set, OrderByAppearance(*this, cells, groups, *set)};
+}
+
+// Rounding down keeps the order of cells, so the box follows from the finer one without a wait.
+std::shared_ptr<const CoordinateSet> CudaBackend::Coarsen(const CoordinateSet& fine,
+                                                          const Stride& stride) {
+  const auto set = std::make_shared<CoordinateSet>();
+  set->stride = stride;
+  set->box = fine.box;
+  for (int d = 0; d < fine.rank(); ++d) {
+    const int64_t factor = stride[d] / fine.stride[d];
+    set->box.low[1 + d] = FloorDiv(fine.box.low[1 + d], factor);
+    set->box.high[1 + d] = FloorDiv(fine.box.high[1 + d], factor);
   }
-  set->coordinates = Rescale(*this, row_cells, stride, Toward::kCoordinates);
-  return {set, rows};
+  GroupEqualCells(*this, CellsOf(*this, fine.coordinates, stride), RowOrder::kSorted, *set);
+  return set;
 }
 
 Array<int32_t> CudaBackend::Find(const CoordinateSet& set, const Array<int32_t>& coordinates,

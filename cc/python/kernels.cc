@@ -8,6 +8,7 @@
 #include "cc/cpu/backend.h"
 #include "cc/cpu/memory.h"
 #include "cc/cuda/backend.h"
+#include "cc/python/benchmark_parts.h"
 
 namespace tfsc {
 namespace {
@@ -27,7 +28,7 @@ std::shared_ptr<Backend> MakeCpu(int threads) {
   return {parts, &parts->backend};
 }
 
-std::shared_ptr<Backend> MakeCuda(bool allow_tf32) {
+std::shared_ptr<cuda::CudaBackend> MakeCuda(bool allow_tf32) {
   struct Parts {
     bool allow_tf32;
     cuda::PoolAllocator allocator{};
@@ -131,6 +132,19 @@ void BindBackend(py::module_& module) {
       .def("normalize_backward", &Backend::NormalizeBackward);
 }
 
+void BindBenchmarkParts(py::module_& module) {
+  using cuda::CudaBackend;
+  py::class_<CudaBackend, Backend, std::shared_ptr<CudaBackend>>(module, "CudaBackend")
+      .def("tile_multiply_adds", &CudaBackend::TileMultiplyAdds)
+      .def("copy_columns", cuda::CopyColumns)
+      .def("relu_gradient", cuda::ReluGradient)
+      .def("cross_entropy_gradient", cuda::CrossEntropyGradient)
+      .def("blend", cuda::Blend);
+  py::class_<cuda::KernelTimer>(module, "KernelTimer")
+      .def(py::init<CudaBackend&>(), py::keep_alive<1, 2>())
+      .def("times", &cuda::KernelTimer::Times);
+}
+
 void BindGeometry(py::module_& module) {
   constexpr auto kPart = py::return_value_policy::reference_internal;
   Shared<Map>(module, "Map")
@@ -184,6 +198,7 @@ PYBIND11_MODULE(_kernels, module) {
   BindArray<double>(module, "Float64s", "float64");
   BindJobs(module);
   BindBackend(module);
+  BindBenchmarkParts(module);
   BindGeometry(module);
 }
 

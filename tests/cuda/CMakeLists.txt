@@ -7,13 +7,17 @@ endfunction()
 
 add_library(bindings OBJECT ${PROJECT_SOURCE_DIR}/cc/python/kernels.cc)
 target_link_libraries(bindings PRIVATE pybind11::module)
-target_compile_options(bindings PRIVATE -O0)
+file(GLOB benchmark_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cc/python/*.cu)
 
 if(TARGET tfsc_cuda)
-  add_kernels_module(gpu)
+  add_kernels_module(gpu ${benchmark_parts})
+  set_target_properties(gpu PROPERTIES CUDA_STANDARD 17)
+  target_compile_options(gpu PRIVATE $<TARGET_PROPERTY:tfsc_cuda,COMPILE_OPTIONS>)
   target_link_libraries(gpu PRIVATE tfsc_cuda)
   return()
 endif()
+
+target_compile_options(bindings PRIVATE -O0)  # under emulation, only the build's time matters
 
 if(NOT TFSC_SANITIZERS MATCHES address AND NOT TF_VERSIONS)
   return()
@@ -36,6 +40,7 @@ add_library(emulator SHARED emulator/runtime.cc emulator/threads.cc ${memory})
 set_target_properties(emulator PROPERTIES CXX_VISIBILITY_PRESET default)
 target_link_libraries(emulator PUBLIC emulation)
 
+list(APPEND cuda_sources ${benchmark_parts})
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 add_library(tfsc_emulated STATIC ${cuda_sources})
 target_compile_options(tfsc_emulated PRIVATE $<$<NOT:$<BOOL:${TFSC_SANITIZERS}>>:-O2>)

@@ -25,7 +25,7 @@ class Counts(ctypes.Structure):
 
 @contextlib.contextmanager
 def counting(library):
-    """Gives an object that afterwards holds the counts of the block. `library` uses the emulator."""
+    """Gives an object that then holds the block's counts. `library` is linked to the emulator."""
     totals = Counts.in_dll(ctypes.CDLL(str(library)), "emulator_counts")
     before, counts = Counts.from_buffer_copy(totals), types.SimpleNamespace()
     yield counts

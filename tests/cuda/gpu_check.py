@@ -1,6 +1,7 @@
 """`make gpu-check`: builds, checks and times the CUDA kernels on this machine's GPU."""
 
 import argparse
+import importlib.util
 import shutil
 import subprocess
 import sys
@@ -10,26 +11,24 @@ from pathlib import Path
 from native_build import build
 from running import ROOT, run_python
 
-LIMIT_SECONDS = 8 * 60
-BENCHMARK_SECONDS = 100  # kept back from the steps before it
 EVERY_CHECK = ("-m", "unittest", "discover", "-p", "check_*.py")
 SHARED_MEMORY_CHECKS = (
     "-m",
     "unittest",
     "check_convolution.Convolutions.test_every_tile_shape",
+    "check_convolution.Convolutions.test_elements_shared_among_blocks",
     "check_reduction",
 )
+# In this order, so that the steps which take longest, and tell least, are those that time may cut.
+STEPS = ("checks", "waste", "network", "peer", "layer", "memcheck", "racecheck")
 
 
 class Report:
     """Written after each step, so that a run that is cut short leaves what it found."""
 
-    def __init__(self, path):
+    def __init__(self, path, seconds):
         self.path, self.text, self.passed = path, "# GPU check\n", True
-        self.start = time.monotonic()
-
-    def seconds_left(self):
-        return LIMIT_SECONDS - (time.monotonic() - self.start)
+        self.start, self.seconds = time.monotonic(), seconds
 
     def add(self, title, verdict, output=""):
         self.passed &= verdict != "FAILED"
@@ -39,44 +38,81 @@ class Report:
         self.text += section
         self.path.write_text(self.text)
 
-    def run(self, title, module, *arguments, under=(), spare=BENCHMARK_SECONDS):
+    def run(self, title, module, *arguments, under=()):
+        left = self.seconds - (time.monotonic() - self.start)
         try:
-            done = run_python(module, *arguments, under=under, timeout=self.seconds_left() - spare)
-        except subprocess.TimeoutExpired:
-            return self.add(title, "FAILED", "It ran out of time.")
+            done = run_python(module, "-u", *arguments, under=under, timeout=max(left, 0))
+        except subprocess.TimeoutExpired as error:
+            printed = (error.stdout or b"").decode(errors="replace")
+            return self.add(
+                title, "FAILED", f"{printed}\nOut of time. Run it by itself, with STEPS."
+            )
         if under and "Device not supported" in done.stdout:
             return self.add(title, "skipped", "compute-sanitizer does not support this device.")
         return self.add(title, "FAILED" if done.returncode else "passed", done.stdout)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--inputs", type=Path, default=ROOT / "gpu-inputs")
-    parser.add_argument("--report", type=Path, default=ROOT / "gpu-report.md")
-    options = parser.parse_args()
-    report = Report(options.report)
-
+def module_for_gpu(report):
     status, gpus = subprocess.getstatusoutput(
         "nvidia-smi --query-gpu=name,compute_cap,driver_version --format=csv"
     )
     report.add("GPU", "FAILED" if status else "found", gpus)
     if status:
-        return "gpu-check needs an NVIDIA GPU and its driver."
+        sys.exit(
+            "gpu-check needs an NVIDIA GPU and its driver. Without one, see `make gpu-rehearsal`."
+        )
     try:
         module = build("gpu", ["gpu"], TFSC_CUDA="ON", TFSC_CUDA_ARCHITECTURES="native") / "gpu"
     except subprocess.CalledProcessError:
         report.add("Build", "FAILED")
-        return "The build failed; its messages are above."
+        sys.exit("The build failed; its messages are above.")
     report.add("Build", "passed", subprocess.getoutput("nvcc --version"))
+    return module
 
-    report.run("Each kernel against the CPU, a brute force and itself", module, *EVERY_CHECK)
-    for tool, checks in [("memcheck", EVERY_CHECK), ("racecheck", SHARED_MEMORY_CHECKS)]:
-        if sanitizer := shutil.which("compute-sanitizer"):
-            under = [sanitizer, "--tool", tool, "--error-exitcode", "1"]
-            report.run(tool, module, *checks, under=under)
-        else:
-            report.add(tool, "skipped", "compute-sanitizer is not on PATH.")
-    report.run("Benchmark", module, "gpu_benchmark.py", options.inputs.resolve(), spare=5)
+
+def run_step(report, module, step, inputs, rehearsal):
+    def benchmark(title, name, *arguments, small=()):
+        sizes = ["--points", "150", "--rounds", "1", *small] if rehearsal else []
+        report.run(title, module, "-m", f"timing.{name}", inputs, *arguments, *sizes)
+
+    if step == "checks":
+        report.run("Each kernel against the CPU, a brute force and itself", module, *EVERY_CHECK)
+    elif step == "waste":
+        benchmark("Executed and useful multiply-adds", "waste")
+    elif step == "layer":
+        benchmark("One convolution", "layer", small=["--widths", "16"])
+    elif step in ("network", "peer"):
+        for precision in ("float16", "TF32"):
+            title = f"MinkUNet18 in {precision}" + " beside spconv-triton" * (step == "peer")
+            arguments = ["--precision", precision, *["--peer"] * (step == "peer")]
+            benchmark(title, "network", *arguments, small=["--width", "0.25", "--scans", "2"])
+    elif rehearsal or not (sanitizer := shutil.which("compute-sanitizer")):
+        report.add(step, "skipped", "It needs a GPU, and compute-sanitizer on PATH.")
+    else:
+        under = [sanitizer, "--tool", step, "--error-exitcode", "1"]
+        checks = EVERY_CHECK if step == "memcheck" else SHARED_MEMORY_CHECKS
+        report.run(step, module, *checks, under=under)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", nargs="*", choices=STEPS, help="by default, all")
+    parser.add_argument("--seconds", type=float, default=570, help="for all steps together")
+    parser.add_argument("--inputs", type=Path, default=ROOT / "gpu-inputs")
+    parser.add_argument("--report", type=Path, default=ROOT / "gpu-report.md")
+    parser.add_argument("--rehearse", action="store_true", help="at tiny sizes, under emulation")
+    options = parser.parse_args()
+    report = Report(options.report, options.seconds)
+
+    if not options.rehearse:
+        module = module_for_gpu(report)
+    elif emulated := importlib.util.find_spec("_kernels"):
+        module = Path(emulated.origin).parent
+        report.add("GPU", "emulated", "This is a rehearsal. Its times say nothing about a GPU.")
+    else:
+        parser.error("--rehearse runs through tests/cuda/on-emulated-gpu.")
+    for step in options.steps or STEPS:
+        run_step(report, module, step, options.inputs.resolve(), options.rehearse)
     print(f"Wrote {options.report}")
     return 0 if report.passed else "gpu-check failed."
 

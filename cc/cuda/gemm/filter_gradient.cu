@@ -1,5 +1,7 @@
 // The filter gradient of one piece of an element's pairs, as the product of its gathered inputs,
 // transposed, and its gathered output gradients. A block owns a tile of that product.
+#include <string>
+
 #include "cc/cuda/convolution.cuh"
 #include "cc/cuda/gemm/products.cuh"
 
@@ -49,6 +51,7 @@ __device__ __forceinline__ void SumPiece(const PieceJob<T>& job) {
   const auto load = [&](SomeStage& stage) {
     const bool exists = pair < end;
     const T* const g = static_cast<const T*>(job.wave.output_gradient) + row * conv.out_channels;
+    if (threadIdx.x == 0) stage.bands = BandsOf(depth);
     CopyLine<SomeStage::kM, kSharers>(conv.Row(input) + channel, exists ? depth : 0,
                                       job.aligned_features, stage.left[line]);
     CopyLine<SomeStage::kN, kSharers>(g + column, exists ? columns : 0, job.aligned_gradient,
@@ -66,13 +69,17 @@ __device__ __forceinline__ void SumPiece(const PieceJob<T>& job) {
 
   float* const corner = static_cast<float*>(job.wave.sums) +
                         (held * conv.depth + first_depth) * conv.out_channels + column;
-  product.Emit([&](int d, int c, auto sums) {
-    if (d >= depth || c >= columns) return;
-    float* const to = corner + d * conv.out_channels + c;
-    if (conv.columns % 4 == 0) return Store(sums, to);
-#pragma unroll
-    for (int i = 0; i < decltype(sums)::kSize; ++i) {
-      if (c + i < columns) to[i] = sums[i];
+  using Sums = Patch<SomeStage>;
+  Sums::Drain(product, [&](int round) {
+    if (Sums::OwnRow(round) >= depth) return;
+    float* const to = corner + Sums::OwnRow(round) * conv.out_channels;
+    for (int pack = 0; pack < Sums::kPacks && Sums::OwnColumn(pack) < columns; ++pack) {
+      const int c = Sums::OwnColumn(pack);
+      if (conv.columns % 4 == 0) {
+        Store(Load<4>(Sums::Own(pack)), to + c);
+      } else {
+        for (int i = 0; i < 4 && c + i < columns; ++i) to[c + i] = Sums::Own(pack)[i];
+      }
     }
   });
 }
@@ -96,7 +103,8 @@ void Run(CudaBackend& backend, const Conv<T>& conv, const Wave& wave) {
                         int(CeilDiv(conv.columns, N)),
                         IsAligned(conv.features) && conv.depth % SomeStage::kPiece == 0,
                         IsAligned(wave.output_gradient) && conv.columns % SomeStage::kPiece == 0};
-  Launch(backend, SumPieceTiles<SomeStage, kTensorCores>,
+  static const std::string name = "SumPieceTiles " + std::to_string(M) + "x" + std::to_string(N);
+  Launch(backend, name.c_str(), SumPieceTiles<SomeStage, kTensorCores>,
          {wave.count * conv.groups * job.depth_blocks * job.column_blocks, kThreads,
           kStages * sizeof(SomeStage)},
          job);
@@ -107,9 +115,11 @@ void Choose(CudaBackend& backend, const Conv<T>& conv, const Wave& wave) {
   const bool scaled = conv.input_scale || conv.edge_scale || conv.output_scale;
   if (!backend.UsesTensorCores(conv.type) || scaled)
     return Run<T, 64, 64, false>(backend, conv, wave);
-  (conv.columns <= 32                       ? Run<T, 64, 32, true>
-   : conv.columns <= 64 || conv.depth <= 64 ? Run<T, 64, 64, true>
-                                            : Run<T, 128, 128, true>)(backend, conv, wave);
+  const int width = TileWidth(conv.columns, 128);
+  (width == 32                       ? Run<T, 64, 32, true>
+   : width == 64 || conv.depth <= 64 ? Run<T, 64, 64, true>
+   : width == 96                     ? Run<T, 128, 96, true>
+                                     : Run<T, 128, 128, true>)(backend, conv, wave);
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 
 #include <cuda_pipeline.h>
 
-#include "cc/cuda/launch.cuh"
 #include "cc/cuda/numbers.cuh"
+#include "cc/cuda/table.cuh"
 
 namespace tfsc::cuda {
 
@@ -27,27 +27,32 @@ struct Stage {
   alignas(32) T left[kLeftLines][kLeftPitch];
   alignas(32) T right[kRightLines][kRightPitch];
   alignas(32) float scales[kLeftLines];  // of the left lines; tensor cores take none
+  uint32_t bands;                        // a bit for every kBandRows of M that are not all zeros
 };
 
-// Starts copying a line of kLength values, of which `count` exist; the rest become zeros. kSharers
-// threads share the work. If `aligned`, `from` is a multiple of 16 bytes.
+// Starts copying kSize values, from place `at` of a line in which `count` exist; the rest become
+// zeros. If `aligned`, `from` is a multiple of their bytes.
+template <int kSize, class T>
+__device__ __forceinline__ void CopyPiece(const T* from, int at, int count, bool aligned, T* to) {
+  if (aligned && at + kSize <= count) {
+    return __pipeline_memcpy_async(to, from + at, kSize * sizeof(T));
+  }
+  *reinterpret_cast<Pack<uint32_t, kSize * sizeof(T) / 4>*>(to) = {};
+  if (at >= count) return;
+#pragma unroll
+  for (int i = 0; i < kSize; ++i) {
+    if (at + i < count) to[i] = from[at + i];
+  }
+}
+
+// The same for a line of kLength values, which kSharers threads share in pieces of 16 bytes.
 template <int kLength, int kSharers, class T>
 __device__ __forceinline__ void CopyLine(const T* from, int count, bool aligned, T* to) {
-  constexpr int kPiece = 16 / sizeof(T);
-  static_assert(kLength % (kPiece * kSharers) == 0);
+  constexpr int kPiece = 16 / sizeof(T), kTurn = kPiece * kSharers;
 #pragma unroll
-  for (int turn = 0; turn < kLength / (kPiece * kSharers); ++turn) {
-    const int at = (turn * kSharers + threadIdx.x % kSharers) * kPiece;
-    if (aligned && at + kPiece <= count) {
-      __pipeline_memcpy_async(to + at, from + at, 16);
-      continue;
-    }
-    *reinterpret_cast<Pack<uint32_t, 4>*>(to + at) = {};
-    if (at >= count) continue;
-#pragma unroll
-    for (int i = 0; i < kPiece; ++i) {
-      if (at + i < count) to[at + i] = from[at + i];
-    }
+  for (int turn = 0; turn < CeilDiv(kLength, kTurn); ++turn) {
+    const int at = turn * kTurn + threadIdx.x % kSharers * kPiece;
+    if (kLength % kTurn == 0 || at < kLength) CopyPiece<kPiece>(from, at, count, aligned, to + at);
   }
 }
 

@@ -1,48 +1,47 @@
 // A block's tile of a matrix product, held in registers: on tensor cores, or by plain FMA.
-// Both can `Add` a stage's product, and `Emit` the sums as emit(row, column, pack of floats).
+// Both can `Add` a stage's product, skipping its empty bands, and `Spill` their sums into a patch.
 #pragma once
 
-#include <mma.h>
-
 #include "cc/cuda/gemm/pipeline.cuh"
+#include "cc/cuda/gemm/tensor_core.cuh"
 
 namespace tfsc::cuda {
 
-namespace wmma = nvcuda::wmma;
+// A tile's sums leave the registers through shared memory, in rounds of 64 rows. Then a thread
+// takes one row's packs of four sums, kPackStep columns apart.
+template <class Stage>
+struct Patch {
+  static constexpr int kRows = 64, kRounds = Stage::kM / kRows, kPitch = Stage::kN + 8;
+  static constexpr int kPackStep = 4 * kThreads / kRows, kPacks = Stage::kN / kPackStep;
+  static_assert(kRows * kPitch * sizeof(float) <= kStages * sizeof(Stage));
 
-// How tensor cores take each type, where the target has them for it.
-template <class T>
-struct TensorCore {
-  static constexpr bool kExists = false;
-};
+  // The rounds take turns on every 16 rows, so that each warp has a part in each.
+  static __device__ float* At(int tile_row, int column) {
+    const int row = tile_row / 16 / kRounds * 16 + tile_row % 16;
+    return reinterpret_cast<float*>(shared_memory) + row * kPitch + column;
+  }
 
-template <class T, int D>
-struct TensorCoreOf {
-  using Operand = T;
-  static constexpr bool kExists = true;
-  static constexpr int kDepth = D;
-  template <class Fragment>
-  static __device__ void Round(Fragment&) {}
-};
+  static __device__ int OwnRow(int round) {
+    const int row = threadIdx.x / (kThreads / kRows);
+    return (row / 16 * kRounds + round) * 16 + row % 16;
+  }
+  static __device__ int OwnColumn(int pack) {
+    return threadIdx.x % (kThreads / kRows) * 4 + pack * kPackStep;
+  }
+  static __device__ float* Own(int pack) { return At(OwnRow(0), OwnColumn(pack)); }
 
-template <>
-struct TensorCore<__half> : TensorCoreOf<__half, 16> {};
-
-#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
-template <>
-struct TensorCore<__nv_bfloat16> : TensorCoreOf<__nv_bfloat16, 16> {};
-
-template <>
-struct TensorCore<float> : TensorCoreOf<wmma::precision::tf32, 8> {
-  template <class Fragment>
-  static __device__ void Round(Fragment& fragment) {
+  // Calls take(round) when the patch holds each round's sums.
+  template <class Product, class Take>
+  static __device__ __forceinline__ void Drain(const Product& product, const Take& take) {
 #pragma unroll
-    for (int i = 0; i < fragment.num_elements; ++i) {
-      fragment.x[i] = wmma::__float_to_tf32(fragment.x[i]);
+    for (int round = 0; round < kRounds; ++round) {
+      if (round > 0) __syncthreads();
+      product.Spill(round);
+      __syncthreads();
+      take(round);
     }
   }
 };
-#endif
 
 // The eight warps stand four by two.
 template <class Stage>
@@ -61,23 +60,22 @@ class TensorProduct {
   }
 
   __device__ __forceinline__ void Add(const Stage& stage) {
+    if (!(stage.bands >> Row(0) / kBandRows & 1)) return;
 #pragma unroll
     for (int d = 0; d < Stage::kDepth; d += Core::kDepth) {
       Fragment<wmma::matrix_a, typename Core::Operand, Major<Stage::kAlong>> left[kDown];
 #pragma unroll
       for (int i = 0; i < kDown; ++i) {
-        wmma::load_matrix_sync(left[i],
-                               Stage::kAlong ? &stage.left[Row(i)][d] : &stage.left[d][Row(i)],
-                               Stage::kLeftPitch);
+        LoadShared(left[i], Stage::kAlong ? &stage.left[Row(i)][d] : &stage.left[d][Row(i)],
+                   Stage::kLeftPitch);
         Core::Round(left[i]);
       }
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
         Fragment<wmma::matrix_b, typename Core::Operand, Major<!Stage::kAlong>> right;
-        wmma::load_matrix_sync(
-            right, Stage::kAlong ? &stage.right[Column(j)][d] : &stage.right[d][Column(j)],
-            Stage::kRightPitch);
-        Core::Round(right);
+        LoadShared(right, Stage::kAlong ? &stage.right[Column(j)][d] : &stage.right[d][Column(j)],
+                   Stage::kRightPitch);
+        if (!Stage::kAlong) Core::Round(right);  // a packed filter is rounded already
 #pragma unroll
         for (int i = 0; i < kDown; ++i) {
           wmma::mma_sync(sums_[i * kAcross + j], left[i], right, sums_[i * kAcross + j]);
@@ -86,23 +84,12 @@ class TensorProduct {
     }
   }
 
-  // A fragment's layout is opaque, so each goes through a patch of shared memory.
-  template <class Sink>
-  __device__ __forceinline__ void Emit(const Sink& emit) const {
-    constexpr int kPitch = kSide + 8;
-    static_assert(kThreads / kWarp * kSide * kPitch * sizeof(float) <= kStages * sizeof(Stage));
-    float* const patch = reinterpret_cast<float*>(shared_memory) + Warp() * kSide * kPitch;
-    const int lane = threadIdx.x % kWarp, column = lane % 4 * 4;
+  __device__ __forceinline__ void Spill(int round) const {
+    static_assert(kDown == Patch<Stage>::kRounds);
 #pragma unroll
-    for (int i = 0; i < kDown * kAcross; ++i) {
-      wmma::store_matrix_sync(patch, sums_[i], kPitch, wmma::mem_row_major);
-      __syncwarp();
-#pragma unroll 1
-      for (int row = lane / 4; row < kSide; row += kWarp / 4) {
-        emit(Row(i / kAcross) + row, Column(i % kAcross) + column,
-             Load<4>(patch + row * kPitch + column));
-      }
-      __syncwarp();
+    for (int j = 0; j < kAcross; ++j) {
+      wmma::store_matrix_sync(Patch<Stage>::At(Row(round), Column(j)), sums_[round * kAcross + j],
+                              Patch<Stage>::kPitch, wmma::mem_row_major);
     }
   }
 
@@ -123,6 +110,7 @@ class FmaProduct {
 
  public:
   __device__ __forceinline__ void Add(const Stage& stage) {
+    const uint32_t bands = stage.bands;
     if constexpr (Stage::kAlong) {
 #pragma unroll 1
       for (int d = 0; d < Stage::kDepth; d += 4) {
@@ -131,6 +119,7 @@ class FmaProduct {
         for (int j = 0; j < kAcross; ++j) right[j] = Load<4>(&stage.right[Column(j)][d]);
 #pragma unroll
         for (int i = 0; i < kDown; ++i) {
+          if (!(bands >> Band(i) & 1)) continue;
           const Pack<float, 4> left = Load<4>(&stage.left[Row(i)][d]);
           const float scale = stage.scales[Row(i)];
 #pragma unroll
@@ -149,6 +138,7 @@ class FmaProduct {
           right[j / kRun] = Load<kRun>(&stage.right[d][Column(j)]);
 #pragma unroll
         for (int i = 0; i < kDown; i += kRun) {
+          if (!(bands >> Band(i) & 1)) continue;
           const Pack<float, kRun> left = Load<kRun>(&stage.left[d][Row(i)]);
 #pragma unroll
           for (int k = 0; k < kRun * kAcross; ++k) {
@@ -160,12 +150,13 @@ class FmaProduct {
     }
   }
 
-  template <class Sink>
-  __device__ __forceinline__ void Emit(const Sink& emit) const {
+  __device__ __forceinline__ void Spill(int round) const {
+    static_assert(kRun == 1 || Patch<Stage>::kRounds == 1);
 #pragma unroll
-    for (int k = 0; k < kDown * kAcross; ++k) {
-      emit(Row(k / kAcross), Column(k % kAcross),
-           Pack<float, 1>{{sums_[k / kAcross][k % kAcross]}});
+    for (int i = 0; i < kDown; ++i) {
+      if (i % Patch<Stage>::kRounds != round) continue;
+#pragma unroll
+      for (int j = 0; j < kAcross; ++j) *Patch<Stage>::At(Row(i), Column(j)) = sums_[i][j];
     }
   }
 
@@ -173,6 +164,7 @@ class FmaProduct {
   static __device__ int Place(int thread, int i) {
     return (i / kRun * kSide + thread) * kRun + i % kRun;
   }
+  static __device__ int Band(int i) { return i * kSide / kBandRows; }
   static __device__ int Row(int i) { return Place(threadIdx.x / kSide, i); }
   static __device__ int Column(int j) { return Place(threadIdx.x % kSide, j); }
 
@@ -181,6 +173,13 @@ class FmaProduct {
 
 template <class Stage, bool kTensorCores>
 using Product = std::conditional_t<kTensorCores, TensorProduct<Stage>, FmaProduct<Stage>>;
+
+// The width of tile for this many columns: the narrowest that holds them, or else 96 or `usual`,
+// whichever pads them less.
+inline int TileWidth(int64_t columns, int usual) {
+  if (columns <= 64) return columns <= 32 ? 32 : 64;
+  return RoundUp(columns, 96) < RoundUp(columns, usual) ? 96 : usual;
+}
 
 // False only for kernels that the host never launches on the target being compiled.
 template <class Stage, bool kTensorCores>

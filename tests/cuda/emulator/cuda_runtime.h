@@ -2,9 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <cstring>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "emulator.h"
 
@@ -16,6 +19,10 @@
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
 struct dim3 {
   dim3(unsigned x = 1) : x(x) {}
   unsigned x;
@@ -26,6 +33,12 @@ inline void __syncthreads() { emulator::SyncBlock(false); }
 inline int __syncthreads_or(int vote) { return emulator::SyncBlock(vote); }
 inline void __syncwarp() { emulator::SyncWarp(0); }
 inline void __trap() { emulator::Demand(false, "A kernel trapped."); }
+inline void __threadfence() {}  // blocks run one after another
+inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
+inline double __fma_rn(double a, double b, double c) { return std::fma(a, b, c); }
+inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
+inline double rsqrt(double value) { return 1 / std::sqrt(value); }
+inline float4 __ldcg(const float4* from) { return *from; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 
 inline unsigned __ballot_sync(unsigned /*all lanes*/, int vote) {
@@ -50,8 +63,8 @@ void atomicMin(T* to, T value) {
 }
 
 template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
-void atomicMax(T* to, T value) {
-  *to = std::max(*to, value);
+T atomicAdd(T* to, T value) {
+  return std::exchange(*to, *to + value);
 }
 
 enum cudaError_t {
@@ -66,6 +79,7 @@ enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpy
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaMemPoolAttrReleaseThreshold };
 
 using cudaStream_t = struct Stream*;
+using cudaEvent_t = std::chrono::steady_clock::time_point*;
 using cudaMemPool_t = int;
 
 struct cudaFuncAttributes {
@@ -92,6 +106,26 @@ inline cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, int, void*) { return c
 
 inline cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int) {
   *pool = 0;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaEventCreate(cudaEvent_t* event) {
+  *event = new std::chrono::steady_clock::time_point;
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t) {
+  *event = std::chrono::steady_clock::now();
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  *milliseconds = std::chrono::duration<float, std::milli>(*end - *start).count();
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
   return cudaSuccess;
 }
 

@@ -1,0 +1,169 @@
+// Orders a table's rows so that tiles multiply few zeros.
+#include "cc/cuda/table.cuh"
+
+#include "cc/cuda/algorithms.cuh"
+
+namespace tfsc::cuda {
+namespace {
+
+// Neighbours in Gray order differ in one bit, where those in binary order may differ in all. The
+// complement puts busy tiles first, so that light ones fill the end of a launch.
+__device__ uint32_t GrayKey(uint32_t mask) {
+  for (int shift = 1; shift < 32; shift *= 2) mask ^= mask >> shift;
+  return ~mask;
+}
+
+struct BitRanking {
+  int counts[kThreads / kWarp][32];
+  int totals[32], places[32];
+};
+
+// A sort keeps its top bits together and scatters its low ones, which costs least if those are the
+// elements that most rows have anyway. So each mask's bits are moved, the rarest to the top. Every
+// block counts them by itself, in the same sample of rows.
+__global__ void __launch_bounds__(kThreads)
+    KeysByRarity(const uint32_t* masks, int64_t count, int bits, uint32_t* keys) {
+  constexpr int kSamples = 4 * kThreads;
+  BitRanking& ranking = *reinterpret_cast<BitRanking*>(shared_memory);
+  const int thread = threadIdx.x, lane = thread % kWarp;
+  uint32_t samples[kSamples / kThreads];
+#pragma unroll
+  for (int i = 0; i < kSamples / kThreads; ++i) {
+    samples[i] = masks[(i * kThreads + thread) * count / kSamples];
+  }
+  for (int bit = 0; bit < bits; ++bit) {
+    int own = 0;
+#pragma unroll
+    for (const uint32_t sample : samples)
+      own += __popc(__ballot_sync(kAllLanes, sample >> bit & 1));
+    if (lane == 0) ranking.counts[thread / kWarp][bit] = own;
+  }
+  __syncthreads();
+  if (thread < bits) {
+    int total = 0;
+    for (const auto& of_warp : ranking.counts) total += of_warp[thread];
+    ranking.totals[thread] = total * 32 + thread;  // no two are equal
+  }
+  __syncthreads();
+  if (thread < bits) {
+    int commoner = 0;
+    for (int bit = 0; bit < bits; ++bit) commoner += ranking.totals[bit] > ranking.totals[thread];
+    ranking.places[thread] = commoner;
+  }
+  __syncthreads();
+  for (int64_t column = int64_t{blockIdx.x} * kThreads + thread; column < count;
+       column += int64_t{gridDim.x} * kThreads) {
+    const uint32_t mask = masks[column];
+    uint32_t moved = 0;
+    for (int bit = 0; bit < bits; ++bit) moved |= (mask >> bit & 1) << ranking.places[bit];
+    keys[column] = GrayKey(moved);
+  }
+}
+
+Array<int32_t> OrderOfColumns(CudaBackend& backend, const Array<int32_t>& cells, int volume) {
+  const int64_t count = cells.size() / volume;
+  if (volume == 1) return Iota(backend, count);
+  // Past 32 elements, neighbouring ones share a bit. With few, each mask fills tiles of its own.
+  const int bits = std::min(volume, 32);
+  const bool by_rarity = volume > 8;
+  const Array<uint32_t> masks(backend, count);
+  const Array<int32_t> columns(backend, count);
+  ForEach(backend, count,
+          [=, from = cells.data(), to = masks.data(),
+           columns = columns.data()] __device__(int64_t column) {
+            uint32_t mask = 0;
+            for (int element = 0; element < volume; ++element) {
+              if (from[element * count + column] >= 0) mask |= 1u << element * bits / volume;
+            }
+            to[column] = by_rarity ? mask : GrayKey(mask);
+            columns[column] = column;
+          });
+  if (!by_rarity) return SortPairs(backend, masks, columns, bits).values;
+  const Array<uint32_t> keys(backend, count);
+  Launch(backend, "KeysByRarity", KeysByRarity,
+         {CeilDiv(count, 4 * kThreads), kThreads, sizeof(BitRanking)}, masks.data(), count, bits,
+         keys.data());
+  return SortPairs(backend, keys, columns, bits).values;
+}
+
+struct TileFilling {
+  const int32_t *cells, *order, *row_of_column;
+  int volume;
+  int64_t count;
+  int32_t *rows, *inputs;
+  ActiveElement* active;
+  int32_t* active_counts;
+  uint32_t* present;
+  int64_t* present_counts;
+};
+
+// A block fills one tile, and a warp one band. Shared memory has a flag for each element and band.
+__global__ void __launch_bounds__(kTileRows) FillTiles(TileFilling job) {
+  static_assert(kBandRows == kWarp);
+  constexpr int kAtOnce = 8;  // loads in flight
+  const int64_t tile = blockIdx.x, slot = tile * kTileRows + threadIdx.x;
+  const int64_t slots = int64_t{gridDim.x} * kTileRows;
+  const int band = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+  const int32_t column = slot < job.count ? job.order[slot] : -1;
+  job.rows[slot] = job.row_of_column && column >= 0 ? job.row_of_column[column] : column;
+  for (int first = 0; first < job.volume; first += kAtOnce) {
+    int32_t inputs[kAtOnce];
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const bool exists = column >= 0 && first + i < job.volume;
+      inputs[i] = exists ? job.cells[(first + i) * job.count + column] : -1;
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i >= job.volume) break;
+      const int64_t place = (first + i) * slots + slot;
+      job.inputs[place] = inputs[i];
+      const uint32_t word = __ballot_sync(kAllLanes, inputs[i] >= 0);
+      if (lane != 0) continue;
+      job.present[place / kWarp] = word;
+      job.present_counts[place / kWarp] = __popc(word);
+      shared_memory[(first + i) * kBands + band] = word != 0;
+    }
+  }
+  if (slot == 0) {
+    job.present[job.volume * slots / kWarp] = 0;
+    job.present_counts[job.volume * slots / kWarp] = 0;
+  }
+  __syncthreads();
+  if (band != 0) return;
+  int used = 0;
+  for (int element = lane; element - lane < job.volume; element += kWarp) {
+    uint16_t bands = 0;
+    for (int b = 0; b < kBands && element < job.volume; ++b) {
+      bands |= shared_memory[element * kBands + b] << b;
+    }
+    const uint32_t kept = __ballot_sync(kAllLanes, bands != 0);
+    const int place = used + __popc(kept & ((1u << lane) - 1));
+    if (bands != 0) job.active[tile * job.volume + place] = {uint16_t(element), bands};
+    used += __popc(kept);
+  }
+  if (lane == 0) job.active_counts[tile] = used;
+}
+
+}  // namespace
+
+Table SortTable(CudaBackend& backend, const Array<int32_t>& cells, int64_t volume,
+                const Array<int32_t>& rows) {
+  const int64_t count = cells.size() / volume, tiles = CeilDiv(count, kTileRows);
+  const int64_t words = volume * tiles * kBands + 1;
+  const Array<int32_t> order = OrderOfColumns(backend, cells, volume);
+  const Table table{{backend, tiles * kTileRows},
+                    {backend, volume * tiles * kTileRows},
+                    {},
+                    {backend, tiles * volume},
+                    {backend, tiles},
+                    {backend, words},
+                    {backend, words}};
+  Launch(backend, "FillTiles", FillTiles, {tiles, kTileRows, size_t(volume * kBands)},
+         TileFilling{cells.data(), order.data(), rows.data(), int(volume), count, table.rows.data(),
+                     table.inputs.data(), table.active.data(), table.active_counts.data(),
+                     table.present.data(), table.present_counts.data()});
+  return table;
+}
+
+}  // namespace tfsc::cuda

@@ -1,0 +1,1 @@
+"""The benchmarks of `make gpu-check`. They run on the module `_kernels`, without TensorFlow."""
