@@ -12,10 +12,15 @@ import tensorflow as tf
 from oracle import TOLERANCE
 
 import tf_sparseconv as sc
+from tf_sparseconv._library import BUILD
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("TFSC_DATA", ROOT.parent / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real scans are not present")
+
+EMULATED = BUILD["cuda"] == "emulated"
+too_large_to_emulate = pytest.mark.skipif(EMULATED, reason="too large for the emulated GPU")
+WITHOUT_GPUS = {"CUDA_VISIBLE_DEVICES": ""}  # for the environment of a fresh process
 
 BAD_INPUT = (ValueError, TypeError, tf.errors.InvalidArgumentError)
 

@@ -1,7 +1,6 @@
 """`train`: its crops, resuming after a kill, and several devices. The network is a tiny one."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
@@ -13,7 +12,7 @@ import numpy as np
 import point_files
 import pyproj
 import pytest
-from helpers import ROOT
+from helpers import ROOT, child_environment
 from numpy.testing import assert_allclose, assert_array_equal
 from scans import CLASSES, classes_in, records_of, run, shrink_training, write_scan
 
@@ -64,7 +63,7 @@ def arguments(source, output, *more):
 
 def start(crops, change, words, **environment):
     command = [sys.executable, "-c", PROGRAM.format(crops, change), *words]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **environment}
+    environment = child_environment(**environment)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(command, env=environment, cwd=ROOT, **pipes)
 

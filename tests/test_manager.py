@@ -136,7 +136,7 @@ def address(tensor):
     return np.asarray(memoryview(tensor)).ctypes.data
 
 
-def test_sets_and_maps_are_built_once(rng):
+def test_sets_and_maps_are_built_once(rng, on_cpu):
     """The results are views of the memo's arrays, so one address means one build."""
     x, target, offsets = random_tensor(rng), random_tensor(rng), sc.offsets.cube(3, 3)
     for query in (

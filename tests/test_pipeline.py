@@ -7,7 +7,7 @@ import numpy as np
 import point_files
 import pytest
 import tensorflow as tf
-from helpers import BAD_INPUT, assert_close, run_python
+from helpers import BAD_INPUT, WITHOUT_GPUS, assert_close, run_python
 from numpy.testing import assert_array_equal
 
 import tf_sparseconv as sc
@@ -228,6 +228,6 @@ def memory_that_a_step_leaves():
 
 def test_a_step_builds_no_map_of_its_own():
     code = "import test_pipeline; print(*test_pipeline.memory_that_a_step_leaves())"
-    printed = run_python(code, TF_CPU_ALLOCATOR_USE_BFC="true")  # an allocator that keeps count
+    printed = run_python(code, TF_CPU_ALLOCATOR_USE_BFC="true", **WITHOUT_GPUS)  # BFC keeps count
     prebuilt, for_inference, not_prebuilt = map(int, printed.split()[-3:])
     assert prebuilt <= 0 < 100_000 < for_inference < not_prebuilt

@@ -84,7 +84,7 @@ def test_points_in_all_float_types(rng, dtype, rank, stride):
     assert_close(points.splat(), [sums[voxel] for voxel in sorted(sums)], tolerance)
 
 
-def test_points_build_their_maps_and_weights_once(rng):
+def test_points_build_their_maps_and_weights_once(rng, on_cpu):
     points = sc.PointTensor(*rng.normal(size=(2, 40, 3)))
     x, copy = points.voxelize(tensor_stride=2), points * 2
     assert copy.voxelize().manager is x.manager

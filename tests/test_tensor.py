@@ -123,7 +123,7 @@ def test_unions_in_all_float_types(rng, dtype):
         assert_close(y, expected, TOLERANCE[dtype])
 
 
-def test_a_containing_operand_keeps_its_order_and_manager(rng):
+def test_a_containing_operand_keeps_its_order_and_manager(rng, on_cpu):
     whole = random_tensor(rng)
     part = sc.nn.prune(whole, whole[:, :1] > 0)
     y = part + whole

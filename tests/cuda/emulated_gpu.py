@@ -27,11 +27,10 @@ def environment():
     folder = build(name, ["emulated_gpu"], **options)
     paths = [folder, folder / "emulated", os.environ.get("PYTHONPATH")]
     return {
-        **os.environ,
+        **{name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"},
         "PYTHONPATH": os.pathsep.join(map(str, filter(None, paths))),
         "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(folder / "libemulated_device.so"),
         "TF_ENABLE_ONEDNN_OPTS": "0",  # its graph rewrites take the device for a CPU
-        "CUDA_VISIBLE_DEVICES": "",
     }
 
 

@@ -2,7 +2,7 @@
 // time it has been queued, so streams and events have nothing to do.
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
+#include <type_traits>
 
 #include "emulator.h"
 #include "tensorflow/c/experimental/stream_executor/stream_executor.h"
@@ -106,7 +106,9 @@ void DefineStreams(SP_StreamExecutor& executor) {
 
 void DefinePlatform(SP_PlatformFns& platform) {
   platform.get_device_count = [](const SP_Platform*, int* count, TF_Status*) {
-    *count = Setting("TFSC_EMULATED_GPUS", 1);
+    const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+    const bool hidden = visible && (*visible == '\0' || *visible == '-');  // as real ones would be
+    *count = hidden ? 0 : Setting("TFSC_EMULATED_GPUS", 1);
     Demand(*count >= 0 && *count <= kMostDevices, "TFSC_EMULATED_GPUS must be from 0 to 4.");
   };
   platform.create_device = [](const SP_Platform*, SE_CreateDeviceParams* wanted, TF_Status*) {

@@ -15,7 +15,7 @@ SCAN, VOXEL_SIZE = "semantickitti_00_000000.bin", 0.05
 def parser_for(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("inputs", type=Path, help=f"a folder that may hold {SCAN} and wheels")
-    parser.add_argument("--points", type=int, help="use only this many, from one part of the cloud")
+    parser.add_argument("--points", type=int, help="use only this many, in small patches")
     parser.add_argument("--rounds", type=int, default=30)
     return parser
 
@@ -34,10 +34,14 @@ def load_points(options):
         name, points = "the KITTI scan", np.fromfile(scan, np.float32).reshape(-1, 4)[:, :3]
     else:
         name, points = "a generated cloud", _generated_sweep(np.random.default_rng(0), 120_000)
-    if options.points:
-        near = points[np.argsort(np.linalg.norm(points, axis=1))[len(points) // 10]]  # a dense part
-        points = points[np.argsort(np.linalg.norm(points - near, axis=1))[: options.points]]
-    return name, points
+    return name, _patches(points, options.points) if options.points else points
+
+
+def _patches(points, count, size=6):
+    """Far apart, so that every stride has enough rows for its statistics to be steady."""
+    centers = points[:: len(points) * size // count]
+    distances = np.linalg.norm(points - centers[:, None], axis=2)
+    return points[np.argpartition(distances, size, axis=1)[:, :size].ravel()]
 
 
 def rotated_batch(points, count):

@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import os
 import sys
+import types
 import zipfile
 
 from harness import EMULATED
@@ -52,5 +53,6 @@ def _interpret():
     import triton
 
     torch.Tensor.is_cuda = True  # the peer refuses all other tensors
+    torch.cpu.get_device_properties = lambda _: types.SimpleNamespace(multi_processor_count=1)
     tune = triton.autotune  # which needs a GPU to time more than one choice
     triton.autotune = functools.wraps(tune)(lambda configs, **rest: tune(configs[:1], **rest))
