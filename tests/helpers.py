@@ -12,10 +12,15 @@ import tensorflow as tf
 from oracle import TOLERANCE
 
 import tf_sparseconv as sc
+from tf_sparseconv._library import BUILD
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("TFSC_DATA", ROOT.parent / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real scans are not present")
+
+EMULATED = BUILD["cuda"] == "emulated"
+too_large_to_emulate = pytest.mark.skipif(EMULATED, reason="too large for the emulated GPU")
+WITHOUT_GPUS = {"CUDA_VISIBLE_DEVICES": ""}  # for the environment of a fresh process
 
 BAD_INPUT = (ValueError, TypeError, tf.errors.InvalidArgumentError)
 
@@ -79,9 +84,15 @@ def _slopes(total, directions):
     return slopes
 
 
+def child_environment(**changes):
+    """For a process that can import the test modules, and has the same devices as this one."""
+    paths = filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")])
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **changes}
+
+
 def run_python(code, *arguments, cwd=None, **environment):
-    """Runs code in a fresh process that can import the test modules, and gives what it printed."""
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **environment}
+    """Runs code in a fresh process, and gives what it printed."""
+    environment = child_environment(**environment)
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
     done = subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

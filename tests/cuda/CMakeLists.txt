@@ -7,30 +7,51 @@ endfunction()
 
 add_library(bindings OBJECT ${PROJECT_SOURCE_DIR}/cc/python/kernels.cc)
 target_link_libraries(bindings PRIVATE pybind11::module)
-target_compile_options(bindings PRIVATE -O0)
+file(GLOB benchmark_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cc/python/*.cu)
 
 if(TARGET tfsc_cuda)
-  add_kernels_module(gpu)
+  add_kernels_module(gpu ${benchmark_parts})
+  set_target_properties(gpu PROPERTIES CUDA_STANDARD 17)
+  target_compile_options(gpu PRIVATE $<TARGET_PROPERTY:tfsc_cuda,COMPILE_OPTIONS>)
   target_link_libraries(gpu PRIVATE tfsc_cuda)
   return()
 endif()
 
-if(NOT TFSC_SANITIZERS MATCHES address)
+target_compile_options(bindings PRIVATE -O0)  # under emulation, only the build's time matters
+
+if(NOT TFSC_SANITIZERS MATCHES address AND NOT TF_VERSIONS)
   return()
 endif()
 
 add_library(emulation INTERFACE)
 target_include_directories(emulation INTERFACE emulator)
-target_compile_options(emulation INTERFACE 
+target_compile_options(emulation INTERFACE
   -fno-sanitize=null,vptr,pointer-overflow,object-size -fno-strict-aliasing -Wno-unknown-pragmas)
 
-set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+# Shared, so that a process has one set of devices, whichever libraries use them.
+if(TFSC_SANITIZERS)
+  set(memory emulator/sanitized_memory.cc)
+else()
+  set(memory emulator/protected_memory.cc)
+endif()
 set_source_files_properties(emulator/threads.cc PROPERTIES
-  COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none")
-add_library(tfsc_emulated STATIC ${cuda_sources} emulator/runtime.cc emulator/threads.cc)
-target_link_libraries(tfsc_emulated PUBLIC emulation tfsc_core)
+  COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none;-U_FORTIFY_SOURCE")
+add_library(emulator SHARED emulator/runtime.cc emulator/threads.cc ${memory})
+set_target_properties(emulator PROPERTIES CXX_VISIBILITY_PRESET default)
+target_link_libraries(emulator PUBLIC emulation)
+
+list(APPEND cuda_sources ${benchmark_parts})
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+add_library(tfsc_emulated STATIC ${cuda_sources})
+target_compile_options(tfsc_emulated PRIVATE $<$<NOT:$<BOOL:${TFSC_SANITIZERS}>>:-O2>)
+target_link_libraries(tfsc_emulated PUBLIC emulator tfsc_core)
 add_kernels_module(emulated)
 target_link_libraries(emulated PRIVATE tfsc_emulated)
+
+if(TF_VERSIONS)
+  add_subdirectory(tensorflow)
+  return()
+endif()
 
 # The filter gradient, compiled over a pipeline with one fault, which the checks must find.
 function(add_mutant name right wrong)
