@@ -22,17 +22,11 @@ x = sc.layers.ToSparse()(inputs)
 for width in (16, 32, 64):
     x = sc.layers.Conv3D(width, 3, strides=2, use_bias=False)(x)
     x = sc.layers.BatchNormalization("relu", momentum=0.8)(x)
-model = keras.Model(inputs, keras.layers.Dense(len(KINDS))(sc.layers.GlobalAveragePooling()(x)))
+model = sc.Model(inputs, keras.layers.Dense(len(KINDS))(sc.layers.GlobalAveragePooling()(x)))
 
-# Keras weights its logged loss by the number of voxels. The same loss as a metric is by cloud.
-model.compile(
-    keras.optimizers.Adam(3e-3),
-    keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-    metrics=["accuracy", keras.metrics.SparseCategoricalCrossentropy(from_logits=True)],
-)
-model.fit(
-    (batch() for _ in itertools.count()), steps_per_epoch=arguments.steps, shuffle=False, verbose=2
-)
+loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+model.compile(keras.optimizers.Adam(3e-3), loss, metrics=["accuracy"])
+model.fit((batch() for _ in itertools.count()), steps_per_epoch=arguments.steps, verbose=2)
 
 unseen, kinds = batch(60)
 predicted = model.predict_on_batch(unseen).argmax(axis=1)

@@ -39,7 +39,7 @@ for width in (32, 16):
     x = sc.layers.Conv3D(width, 3, activation="relu")(x)
     scores.append(sc.layers.Conv3D(1, 1)(x))
     x = sc.layers.Prune()([x, scores[-1] > -1])
-model = keras.Model(inputs, [x, *scores])
+model = sc.Model(inputs, [x, *scores])
 optimizer = keras.optimizers.Adam(3e-3)
 optimizer.build(model.trainable_weights)
 

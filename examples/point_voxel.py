@@ -33,13 +33,11 @@ for strides in (1, 2, 2):
     context = sc.layers.Devoxelize("linear")([x, points])
     points = keras.layers.Dense(32, activation="relu")(points) + context
 points = keras.layers.Dense(32, activation="relu")(points)
-model = keras.Model(inputs, sc.layers.ToFeatures()(keras.layers.Dense(2)(points)))
+model = sc.Model(inputs, sc.layers.ToFeatures()(keras.layers.Dense(2)(points)))
 
 loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 model.compile(keras.optimizers.Adam(5e-3), loss, metrics=["accuracy"])
-model.fit(
-    (batch() for _ in itertools.count()), steps_per_epoch=arguments.steps, shuffle=False, verbose=2
-)
+model.fit((batch() for _ in itertools.count()), steps_per_epoch=arguments.steps, verbose=2)
 
 unseen, labels = batch()
 predicted = model.predict_on_batch(unseen).argmax(axis=1)

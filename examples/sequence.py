@@ -39,13 +39,11 @@ fine = sc.layers.Conv4D(16, 3, activation="relu")(sc.layers.ToSparse()(inputs))
 x = sc.layers.Conv4D(32, in_space, strides=in_space, activation="relu")(fine)
 x = sc.layers.Conv4D(32, 3, region="cross", activation="relu")(x)
 x = sc.layers.Conv4DTranspose(16, in_space, strides=in_space, activation="relu")(x)
-model = keras.Model(inputs, sc.layers.ToFeatures()(keras.layers.Dense(2)(x + fine)))
+model = sc.Model(inputs, sc.layers.ToFeatures()(keras.layers.Dense(2)(x + fine)))
 
 loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 model.compile(keras.optimizers.Adam(5e-3), loss, metrics=["accuracy"])
-model.fit(
-    (batch() for _ in itertools.count()), steps_per_epoch=arguments.steps, shuffle=False, verbose=2
-)
+model.fit((batch() for _ in itertools.count()), steps_per_epoch=arguments.steps, verbose=2)
 
 unseen, labels = batch(1)
 predicted = model.predict_on_batch(unseen).argmax(axis=1)

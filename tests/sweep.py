@@ -135,7 +135,7 @@ WAYS = list(itertools.product(STYLES, BASES, ["entry_layer", "constructor"]))
 
 
 def write(style, base, entry, on_points):
-    (model, sequential), (subclassed, made_in_build, reader, outer) = BASES[base], SUBCLASSES[base]
+    (model, sequential), (subclassed, made_in_build, _, outer) = BASES[base], SUBCLASSES[base]
     options = on_points, entry == "constructor"
     inputs, first = (sc.PointInput if on_points else sc.Input)(4), entry_layer(*options)
     others = Body(on_points), keras.layers.Dense(2), L.ToFeatures()

@@ -41,6 +41,7 @@ def voxel_outputs(x, rank):
         "union": L.Union()([x, L.Conv(rank, 4, region=off_centre, expand=True)(x)]),
         "joined": L.ConcatenateUnion()([x, grown]),
         "pointwise": L.Pointwise(keras.layers.RMSNormalization())(x),
+        "rescaled": keras.layers.Rescaling(1)(L.ToCoordinates(rank)(L.WithTensorStride(4)(down))),
         "dense": L.ToDense([3] * rank, origin=-2)(down),
     }
 

@@ -206,6 +206,7 @@ def test_what_cannot_be_whole_is_refused(rng):
     halves = {**batch, "coordinates": batch["coordinates"] + 0.5}
     for call, message in [
         (lambda: model.fit(batch, batch["features"], validation_split=0.5), "validation_split: "),
+        (lambda: model.fit(iter([(batch, batch["features"])]), epochs=2), "spent after one epoch"),
         (lambda: model.predict(iter([])), "x: has no batches"),
         (lambda: model.predict([batch, halves], verbose=0), "float64 where the first has int32"),
         (lambda: model(halves), "coordinates: expected integers"),

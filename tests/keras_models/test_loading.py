@@ -169,6 +169,22 @@ def test_a_subclass_that_is_functional_leaves_the_others_alone(rng, tmp_path):
     assert sc.Model.__bases__ == (keras.Model,)
 
 
+def test_a_subclass_that_first_saw_prebuilt_maps_exports(rng, tmp_path):
+    class Entered(sc.Model):
+        def __init__(self):
+            super().__init__()
+            self.entry, self.conv = sc.layers.ToSparse(), sc.layers.Conv3D(2, 3)
+
+        def call(self, batch):
+            return self.conv(self.entry(batch)).F
+
+    model, batch = Entered(), zoo.voxel_batch(rng)
+    expected = model.predict(sc.data.prebuild_maps(tf.data.Dataset.from_tensors(batch), model))
+    model.export(tmp_path, verbose=False)
+    served = tf.saved_model.load(tmp_path)
+    assert_close(served.serve(batch), expected, 1e-6)
+
+
 def test_a_model_that_reads_attributes_of_a_keras_input_gets_the_cure():
     with pytest.raises(TypeError, match="sc.features and sc.coordinates"):
         Reader()(keras.Input((3,)))

@@ -30,16 +30,29 @@ class PlaceEmbedding(keras.layers.Layer):
         return sc.with_features(x, sc.features(x) + self.dense(tf.cast(places, x.dtype)))
 
 
+@keras.saving.register_keras_serializable("research")
+class WithOutputShape(PlaceEmbedding):
+    """Keras never calls this one while it loads a model."""
+
+    def compute_output_shape(self, shape):
+        return shape
+
+
+@pytest.mark.parametrize("kind", [PlaceEmbedding, WithOutputShape])
 @pytest.mark.parametrize("base", [sc.Model, keras.Model])
 @pytest.mark.parametrize("on_points", [False, True])
-def test_a_layer_that_reads_places_builds_saves_and_loads(rng, tmp_path, base, on_points):
-    inputs, layer = (sc.PointInput if on_points else sc.Input)(4, rank=2), PlaceEmbedding(on_points)
+def test_a_layer_that_reads_places_builds_saves_and_loads(rng, tmp_path, base, on_points, kind):
+    inputs, layer = (sc.PointInput if on_points else sc.Input)(4, rank=2), kind(on_points)
     model = base(inputs, layer((L.ToPoints if on_points else L.ToSparse)()(inputs)))
     batch = (zoo.point_batch if on_points else zoo.voxel_batch)(rng, rank=2)
     places = batch["positions"] % 1 if on_points else batch["coordinates"][:, 1:]
-    result = reloaded(model, tmp_path)(batch)
+    model.compile("adam", "mse", jit_compile=False)
+    model.train_on_batch(batch, batch["features"] + 1)
+    loaded = reloaded(model, tmp_path)
+    assert_close(loaded.optimizer.variables[-1], model.optimizer.variables[-1], 0)
+    result = loaded(batch)
     assert isinstance(result, sc.PointTensor if on_points else sc.SparseTensor)
-    assert_close(result, batch["features"] + places @ layer.dense.kernel.numpy(), 1e-6)
+    assert_close(result, batch["features"] + layer.dense(np.float32(places)), 1e-6)
 
 
 def test_with_tensor_stride(rng):
@@ -99,7 +112,10 @@ def test_networks_take_a_sparse_tensor(rng):
     batch = zoo.voxel_batch(rng)
     batch["coordinates"][:, 1:] += 2
     x = sc.SparseTensor(**batch)
-    assert NETWORKS["MinkUNet"]()(x).manager is x.manager
+    backbone = NETWORKS["MinkUNet"]()
+    assert backbone(x).manager is x.manager
+    with pytest.raises(ValueError, match=r"features: expected shape \(None, 4\)"):
+        backbone(x[:, :3])
     lengths = np.bincount(batch["coordinates"][:, 0])
     second = M.SECOND(4, (8, 8, 24), width=1 / 8, row_lengths=True)
     assert_close(second.predict(x, verbose=0), second({**batch, "row_lengths": lengths}), 1e-5)

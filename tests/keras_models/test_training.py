@@ -31,7 +31,13 @@ CLASSIFIERS = {
     ),
     "binary": (
         *(1, "sigmoid", keras.losses.BinaryCrossentropy),
-        lambda: [M.BinaryAccuracy(), M.Precision(), M.AUC(), M.BinaryIoU(dtype="float32")],
+        lambda: [
+            M.BinaryAccuracy(),
+            M.BinaryCrossentropy(),
+            M.Precision(),
+            M.AUC(),
+            M.BinaryIoU(dtype="float32"),
+        ],
     ),
 }
 
@@ -95,6 +101,14 @@ def test_with_a_label_for_each_cloud_the_log_is_the_mean_over_clouds(rng):
     model.compile(loss="mse")
     expected = np.mean([(model(x) - y) ** 2 for x, y in batches])
     assert_close(model.evaluate(batches, verbose=0), expected, 1e-5)
+
+
+def test_an_empty_batch_counts_for_nothing(rng):
+    model, batch = linear(2, "softmax"), zoo.voxel_batch(rng)
+    whole = batch, rng.integers(0, 2, len(batch["features"]))
+    empty = tf.nest.map_structure(lambda each: each[:0], whole)
+    model.compile(loss="sparse_categorical_crossentropy", metrics=["accuracy"])
+    assert_close(model.evaluate([empty, whole], verbose=0), model.evaluate(*whole, verbose=0), 1e-6)
 
 
 def test_a_loss_of_ones_own_gets_labels_on_other_voxels(rng):

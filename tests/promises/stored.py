@@ -1,4 +1,7 @@
-"""Small saved models with their inputs and outputs: `stored.py write|check FOLDER`."""
+"""Small saved models with their inputs and outputs: `stored.py write|check FOLDER`.
+
+Names after the folder make `write` store only those models.
+"""
 
 import sys
 from pathlib import Path
@@ -47,6 +50,26 @@ def every_layer(rng):
     return zoo.finish(inputs, outputs), batch
 
 
+@keras.saving.register_keras_serializable("stored")
+class Subclassed(sc.Model):
+    """Its file holds the types of its inputs, from which it is rebuilt."""
+
+    def __init__(self, filters, **kwargs):
+        super().__init__(**kwargs)
+        self.conv, self.head = L.Conv3D(filters, 2), keras.layers.Dense(2)
+
+    def call(self, batch):
+        x = self.conv(sc.SparseTensor(batch["features"], batch["coordinates"]))
+        return self.head(tf.concat([x.F, tf.cast(x.C, x.dtype)], axis=1))
+
+
+def generative():
+    inputs = sc.Input(4)
+    x = M.ResNet(4, variant="14", width=1 / 64)(L.ToSparse()(inputs))
+    x = sc.Sequential([L.WithTensorStride(2), L.Conv3DTranspose(2, 2, 2, expand=True)])(x)
+    return sc.Model(inputs, {"voxels": L.ToCoordinates()(x), "scores": L.ToFeatures()(x)})
+
+
 def models(rng):
     voxels = zoo.voxel_batch(rng)
     voxels["coordinates"][:, 1:] += 2
@@ -59,6 +82,8 @@ def models(rng):
         "resnet": (M.ResNet(4, 3, "14", width=1 / 64), voxels),
         "second": (M.SECOND(4, (8, 8, 24), width=1 / 8), voxels),
         "spvcnn": (M.SPVCNN(4, 3, 0.25, width=1 / 32), zoo.point_batch(rng)),
+        "generative": (generative(), voxels),
+        "subclassed": (Subclassed(3), voxels),
         "command": (ScanClassifier(0.5, features, classes, planes=(2, 2)), voxels),
     }
 
@@ -69,11 +94,14 @@ def results(model, batch):
     return {key: np.asarray(sc.features(value)) for key, value in outputs.items()}
 
 
-def write(folder):
+def write(folder, *names):
     folder.mkdir(parents=True)
     rng = np.random.default_rng(0)
     keras.utils.set_random_seed(0)
     for name, (model, batch) in models(rng).items():
+        if names and name not in names:
+            continue
+        results(model, batch)  # builds it
         for weight in model.weights:  # so that a weight that fails to load is noticed
             weight.assign(weight + rng.uniform(0.02, 0.1, weight.shape))
         model.save(folder / f"{name}.keras")
@@ -84,9 +112,9 @@ def write(folder):
 
 
 def check(folder):
-    served = tf.saved_model.load(folder / "layers")
+    served = [(path.name, tf.saved_model.load(path)) for path in folder.iterdir() if path.is_dir()]
     opened = [(path.stem, keras.saving.load_model(path)) for path in folder.glob("*.keras")]
-    for name, model in [*opened, ("layers", served.serve)]:
+    for name, model in [*opened, *((name, loaded.serve) for name, loaded in served)]:
         batch, expected = (dict(np.load(folder / f"{name}.{p}.npz")) for p in ("inputs", "outputs"))
         actual = results(model, batch)
         assert actual.keys() == expected.keys()
@@ -97,4 +125,4 @@ def check(folder):
 
 
 if __name__ == "__main__":
-    {"write": write, "check": check}[sys.argv[1]](Path(sys.argv[2]))
+    {"write": write, "check": check}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

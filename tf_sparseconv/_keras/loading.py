@@ -8,11 +8,12 @@ None of our code need run while such a model loads, so the check must sit on `ke
 """
 
 import functools
+import weakref
 from typing import Any
 
 import keras
 
-from .private import stored_weight_count, sublayers
+from .private import KerasFunctional, stored_weight_count, sublayers, traced_for_shapes
 
 
 def refuse_lost_weights() -> None:
@@ -22,7 +23,8 @@ def refuse_lost_weights() -> None:
     def load_own_variables(model: keras.Model, store: Any) -> None:
         for layer in sublayers(model, recursive=True):
             if not layer.built:
-                vars(layer).setdefault("load_own_variables", _UnbuiltLoader(layer))
+                loader = vars(layer).setdefault("load_own_variables", _UnbuiltLoader(layer))
+                loader.owners.add(model)
         load(model, store)
 
     keras.Model.load_own_variables = load_own_variables
@@ -32,17 +34,29 @@ class _UnbuiltLoader:
     """Once the layer has been offered weights that it cannot hold, it fails until it is built."""
 
     def __init__(self, layer: keras.Layer) -> None:
+        self.owners: weakref.WeakSet[keras.Model] = weakref.WeakSet()
         self._layer, self._has_lost_weights = layer, False
 
     def __call__(self, store: Any) -> None:
         layer = self._layer
         held = len(layer.weights) + len(layer.metrics_variables)
-        self._has_lost_weights |= not layer.built and stored_weight_count(store) > held
+        if not layer.built and stored_weight_count(store) > held:
+            self._has_lost_weights = True
+            for model in self.owners:
+                _build_if_functional(model)
         if self._has_lost_weights and not layer.built:
             raise ValueError(
                 f"The file has weights for the layer {layer.name!r}, but Keras has not built that "
-                "layer. Derive the model's class from sc.Model in place of keras.Model, and save "
-                "it again. To rescue this file, make the model, call it on a batch, and then pass "
-                "the file to its `load_weights`."
+                "layer. Derive the model's class from sc.Model in place of keras.Model, or build "
+                "the layer in its owner's `build`. To rescue this file, make the model, call it on "
+                "a batch, and then pass the file to its `load_weights`."
             )
         type(layer).load_own_variables(layer, store)
+
+
+def _build_if_functional(model: keras.Model) -> None:
+    """Keras never calls a layer that has `compute_output_shape`, so it misses those within it."""
+    if isinstance(model, KerasFunctional):
+        traced_for_shapes(model, model.input)
+        if model.compiled and model.optimizer and model.optimizer.built:  # for too few variables
+            model.compile_from_config(model.get_compile_config())

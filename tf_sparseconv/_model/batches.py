@@ -25,12 +25,23 @@ def whole_batches(declared: Any, x: Any, y: Any, sample_weight: Any) -> tf.data.
         inputs = tf.nest.flatten(keras.utils.unpack_x_y_sample_weight(batch)[0])
         if not holds_rows([each for each in inputs if each is not None]):
             return None
-        return tf.data.Dataset.from_tensors(batch).map(with_any_row_count)
+        return tf.data.Dataset.from_tensors(batch)
     if labelled:
         return None
     if isinstance(x, tf.data.Dataset):
         return x
     return _dataset_of(x) if isinstance(x, Iterable | keras.utils.PyDataset) else None
+
+
+def refuse_spent_iterators(options: Mapping[str, Any]) -> None:
+    """Keras would go through the later epochs without any batch, and log a loss of 0."""
+    epochs = options.get("epochs", 1) - options.get("initial_epoch", 0)
+    for name, steps in (("x", "steps_per_epoch"), ("validation_data", "validation_steps")):
+        if epochs > 1 and isinstance(options.get(name), Iterator) and not options.get(steps):
+            raise ValueError(
+                f"{name}: a generator is spent after one epoch. Pass a list or a dataset, or give "
+                f"{steps}."
+            )
 
 
 def split_validation(data: Any) -> dict[str, Any]:
@@ -63,18 +74,6 @@ def _as_tensors(value: Any) -> Any:
 
 def _is_part(item: Any) -> bool:
     return isinstance(item, Mapping) or len(getattr(item, "shape", ())) > 0
-
-
-def with_any_row_count(*parts: Any) -> Any:
-    """So that one trace serves all sizes, and a strategy can fill a short round with no rows."""
-
-    def opened(part: Any) -> Any:
-        if not isinstance(part, tf.Tensor) or not part.shape.rank:
-            return part
-        return tf.compat.v1.placeholder_with_default(part, [None, *part.shape[1:]])
-
-    is_bare = len(parts) == 1 and not isinstance(parts[0], tuple)
-    return tf.nest.map_structure(opened, parts[0] if is_bare else parts)
 
 
 def _dataset_of(batches: Any) -> tf.data.Dataset:

@@ -105,6 +105,8 @@ def _example(description: Description, make: Make) -> Any:
 
 
 def _specs(description: Description, name: Any = None) -> Any:
+    if description["kind"] == "sparse" and name == "features":  # from sc.data.prebuild_maps
+        description = description["parts"][0]
     if description["kind"] == "tensor":
         return tf.TensorSpec(description["shape"], description["dtype"], name)
     if description["kind"] not in ("dict", "list", "tuple"):

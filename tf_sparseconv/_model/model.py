@@ -11,7 +11,7 @@ import tensorflow as tf
 from .._keras import private
 from .._tensors import Rows
 from . import inputs, objectives, replicas
-from .batches import split_validation, whole_batches, with_class_weights
+from .batches import refuse_spent_iterators, split_validation, whole_batches, with_class_weights
 from .input_types import InputTypes, inferred_outputs
 from .optimizers import fuse_update
 
@@ -108,6 +108,7 @@ class Model(keras.Model):
 
     def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         options = _by_name(super().fit, x, y, *args, **kwargs)
+        refuse_spent_iterators(options)
         batches = self._take_batches(options)
         validation = options.pop("validation_data", None)
         if validation is not None:

@@ -45,8 +45,9 @@ def _known_labels(y_true: Any, y_pred: Any, by_row: bool) -> tuple[tf.Tensor, tf
     """The labels with 0 for those to ignore, the predictions, and where a label counts."""
     labels = tf.cast(y_true, keras.config.floatx())
     if len(y_pred.shape) == 1:  # or Keras would take the rows for one row's channels
-        labels = tf.reshape(labels, [-1, 1])
         y_pred = with_logits_mapped(y_pred, lambda scores: scores[:, tf.newaxis])
+    if y_pred.shape[-1] == 1:
+        labels = with_rank_of(labels, y_pred)
     known = tf.not_equal(labels, IGNORED_LABEL)
     labels = tf.where(known, labels, tf.zeros([], labels.dtype))
     if by_row and labels.shape.rank == len(y_pred.shape):

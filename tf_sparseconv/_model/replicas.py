@@ -8,7 +8,6 @@ import keras
 import tensorflow as tf
 
 from .._keras.private import attributes_replaced, built_from_spec, losses_wrapped
-from .batches import with_any_row_count
 from .joined_loss import JoinedLoss
 
 Batches: TypeAlias = tf.data.Dataset | Callable[[tf.distribute.InputContext], tf.data.Dataset]
@@ -27,7 +26,7 @@ def deal(strategy: tf.distribute.Strategy, batches: Batches, name: str) -> tuple
             )
         if not callable(batches):
             dataset = dataset.shard(context.num_input_pipelines, context.input_pipeline_id)
-        dataset = dataset.map(with_any_row_count)
+        dataset = dataset.map(_with_any_row_count)
         if context.num_replicas_in_sync > 1 and dataset.cardinality() >= 0:
             # Keras would stop each worker after its own count, and the others would wait for ever.
             dataset = dataset.filter(lambda *_: True)
@@ -35,6 +34,18 @@ def deal(strategy: tf.distribute.Strategy, batches: Batches, name: str) -> tuple
         return dataset
 
     return strategy.distribute_datasets_from_function(for_this_worker), specs[0]
+
+
+def _with_any_row_count(*parts: Any) -> Any:
+    """A strategy makes the empty batches of a last, short round only where the rows are open."""
+
+    def opened(part: Any) -> Any:
+        if not isinstance(part, tf.Tensor) or not part.shape.rank:
+            return part
+        return tf.compat.v1.placeholder_with_default(part, [None, *part.shape[1:]])
+
+    is_bare = len(parts) == 1 and not isinstance(parts[0], tuple)
+    return tf.nest.map_structure(opened, parts[0] if is_bare else parts)
 
 
 def fit(

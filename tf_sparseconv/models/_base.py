@@ -1,7 +1,7 @@
 """What our models share."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -43,6 +43,10 @@ class Network(Functional):
             as_kind = as_points if "positions" in self.input else as_sparse
             unread = {key: tf.zeros([0, *x.shape[1:]], x.dtype) for key, x in self.input.items()}
             inputs = {**unread, "features": as_kind(inputs, "inputs")}
+        for key, value in inputs.items() if isinstance(inputs, Mapping) else ():
+            expected = self.input.get(key, value).shape
+            if not tf.TensorShape(value.shape)[1:].is_compatible_with(expected[1:]):
+                raise ValueError(f"{key}: expected shape {expected}, but got {value.shape}.")
         return super().call(inputs, training=training)
 
     def compute_output_spec(self, inputs: Any, training: Any = None, mask: Any = None) -> Any:

@@ -102,7 +102,7 @@ class WithinGrid(Layer):
             tf.reduce_all((cells >= 0) & (cells < self.shape)),
             f"coordinates: must lie within grid_shape={self.shape}, from 0. Shift and crop the "
             "cloud. They range from, and to:",
-            tf.reduce_min(cells, axis=0),
+            -tf.reduce_max(-cells, axis=0),  # a GPU has no int64 minimum
             tf.reduce_max(cells, axis=0),
         )
         return with_features(inputs, rows)
