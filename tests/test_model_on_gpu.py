@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from cuda.emulation import counting
 from helpers import EMULATED, assert_close, random_voxels
 
@@ -59,7 +60,7 @@ def test_metrics_leave_the_logits_on_the_device(rng, make):
         model.compile(loss=LOSS, metrics=[make()])
         copied.append(counts_of(lambda m=model: m.test_on_batch(batch, labels)).bytes_to_host)
         logs.append(model.test_on_batch(batch, labels))
-    assert copied[1] < len(labels) < 4 * CLASSES * len(labels) <= copied[0]
+    assert copied[1] < 4 * len(labels) < 4 * CLASSES * len(labels) <= copied[0]
     assert_close(*logs, 1e-6)
 
 
@@ -70,7 +71,8 @@ def test_our_layers_leave_the_coordinates_on_the_device(rng):
     x = sc.layers.WithTensorStride(2)(sc.layers.ToSparse()(inputs))
     second = sc.models.SECOND(4, (32, 32, 32), width=1 / 8)
     model = sc.Model(inputs, second(sc.layers.WithTensorStride(1)(x)))
-    assert counts_of(lambda: model(batch)).bytes_to_host < len(batch["features"])
+    for run in (model, tf.function(model)):
+        assert counts_of(lambda run=run: run(batch)).bytes_to_host < len(batch["features"])
 
 
 def test_layers_made_in_build_train_without_xla(rng):

@@ -1,6 +1,6 @@
 """The networks' gradients, and the fused update, have the same bits for any number of threads."""
 
-from helpers import run_python
+from helpers import WITHOUT_GPUS, run_python
 
 STEP = """
     import hashlib, sys, keras, numpy as np, tensorflow as tf
@@ -24,4 +24,4 @@ STEP = """
 
 
 def test_a_training_step():
-    assert run_python(STEP, 1) == run_python(STEP, 3)
+    assert run_python(STEP, 1, **WITHOUT_GPUS) == run_python(STEP, 3, **WITHOUT_GPUS)

@@ -76,6 +76,8 @@ def test_collate_joins_dicts_of_labels():
         assert {k: v.tolist() for k, v in joined.items()} == {"kind": [7, 8, 9], "site": [1, 2]}
     with pytest.raises(ValueError, match="labels: expected a dict with the same keys"):
         sc.data.collate(clouds, features, [by_cloud[0], {"kind": [9]}])
+    with pytest.raises(TypeError, match="row_length: expected an entry for each cloud"):
+        sc.data.collate(clouds, features, row_length=True)
     with pytest.raises(ValueError, match="weights: cloud 1 has 1 voxels"):
         sc.data.collate(clouds, features, by_cloud, weights=[[1, 1], [1, 1]])
 

@@ -21,7 +21,9 @@ def model_of(function, base=keras.Model):
         def call(self, batch):
             return function(batch)
 
-    return Wrapped()
+    model = Wrapped()
+    model.jit_compile = False  # on a GPU, Keras would turn it on
+    return model
 
 
 def places(batch):
@@ -65,7 +67,7 @@ MAKERS = {
 @pytest.mark.parametrize("maker", MAKERS)
 def test_no_way_of_making_a_tensor_lets_keras_cut_it(rng, maker, eager):
     batch, plain = zoo.voxel_batch(rng, count=90), model_of(MAKERS[maker])
-    plain.compile(run_eagerly=eager)
+    plain.run_eagerly = eager
     with pytest.raises(ValueError, match="cut clouds apart. Use sc.Model"):
         plain.predict(batch, verbose=0)
     expected = MAKERS[maker](tf.nest.map_structure(tf.constant, batch))
@@ -239,6 +241,18 @@ def test_only_features_are_narrowed(rng, policy):
     np.testing.assert_array_equal(model_of(cells, sc.Model).predict(batch, verbose=0), expected)
     with pytest.raises(BAD_INPUT, match="Keras narrows float64 inputs.*sc.Model"):
         model_of(cells)(batch)
+
+
+def test_keras_may_not_round_padded_positions(rng):
+    def cells(clouds):
+        positions = tf.reshape(clouds, [-1, 3])
+        return sc.PointTensor(tf.ones_like(positions), positions).voxelize().F
+
+    inputs = keras.Input((5, 3), dtype="float64")
+    model = keras.Model(inputs, keras.layers.Lambda(cells, dtype="float64")(inputs))
+    model.jit_compile = False
+    with pytest.raises(ValueError, match="rounds arrays of positions"):
+        model.predict(rng.random((2, 5, 3)), verbose=0)
 
 
 def test_open3d_refuses_narrowed_positions(rng):

@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import replicas
-from helpers import assert_close, run_python
+from helpers import WITHOUT_GPUS, assert_close, run_python
 
 import tf_sparseconv as sc
 
@@ -65,4 +65,4 @@ def compare():
 
 
 def test_each_replica_gets_whole_batches():
-    run_python(f"import runpy; runpy.run_path({__file__!r})['compare']()")
+    run_python(f"import runpy; runpy.run_path({__file__!r})['compare']()", **WITHOUT_GPUS)

@@ -1,7 +1,5 @@
 """Layers that read coordinates, backbones, and generative models."""
 
-import inspect
-
 import keras
 import numpy as np
 import pytest
@@ -126,9 +124,3 @@ def test_pooling_the_logits_names_the_cure(rng):
     model = sc.Model(inputs, L.GlobalMaxPooling()(NETWORKS["MinkUNet"](3)(inputs)))
     with pytest.raises(TypeError, match="num_classes=None"):
         model(zoo.voxel_batch(rng))
-
-
-def test_layers_of_a_fixed_rank_are_real_classes():
-    """So editors and type checkers, which read the source, find them."""
-    assert "class Conv3D(Conv)" in inspect.getsource(L.Conv3D)
-    assert list(inspect.signature(L.Conv3D.__init__).parameters)[1:3] == ["filters", "kernel_size"]

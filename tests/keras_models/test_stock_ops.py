@@ -66,7 +66,7 @@ def row_wise_calls(rng):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_every_row_wise_op(rng):
+def test_every_row_wise_op(rng, on_cpu):
     kept, plain = set(), set()
     for name, call, (a, b), right in row_wise_calls(rng):
         same = call(sparse(a), sparse(b))  # on two managers, but in one order

@@ -35,8 +35,8 @@ class Run:
         if name not in self.arguments:
             raise RuntimeError(
                 f"tf_sparseconv cannot tell how Keras {keras.__version__} feeds this model in "
-                f"`{self.method}`, which may cut clouds apart. Use sc.Model in place of "
-                "keras.Model, and install a Keras that tf_sparseconv supports."
+                f"`{self.method}`, which may cut clouds apart. Install an earlier Keras, or use "
+                "train_on_batch, test_on_batch or predict_on_batch."
             )
         return self.arguments[name]
 
@@ -97,7 +97,9 @@ def stock_call() -> StockCall:
         return StockCall([], False)
     if _FIRST_SEEN not in call.f_locals:  # the function may go on to reassign its arguments
         names, others, _, values = inspect.getargvalues(call)
-        call.f_locals[_FIRST_SEEN] = tf.nest.flatten([values.get(n) for n in (*names, others)])
+        call.f_locals[_FIRST_SEEN] = tf.nest.flatten(
+            [values.get(n) for n in (*names, others or "")]
+        )
     return StockCall(call.f_locals[_FIRST_SEEN], has_labels)
 
 

@@ -1,5 +1,6 @@
 """Refuses the ways in which a plain `keras.Model` would feed a cloud wrongly."""
 
+import enum
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -25,20 +26,27 @@ _STEP_MAKERS = ("make_train_function", "make_test_function", "make_predict_funct
 _EPSILON = {tf.float16: 2**-10, tf.bfloat16: 2**-7, tf.float32: 2**-23}
 
 
+class _Harm(enum.Flag):
+    """What Keras's batching could do to a model's inputs."""
+
+    NONE = 0
+    CUT = enum.auto()
+    ROUNDED = enum.auto()
+
+
 def refuse_cut_clouds(places: tf.Tensor) -> None:
-    """Raises if Keras cuts by rows the arrays that these coordinates or positions come from."""
+    """Raises if Keras cuts or rounds the arrays that these coordinates or positions come from."""
     if is_shape_placeholder(places):
         return
     refuse_xla(places)
     run, traced = current_run(), tf.is_symbolic_tensor(places)
-    if traced and not _comes_from_rows(places):
-        return
-    needs_float64 = places.dtype == tf.float64
-    _check(run, needs_float64)
+    harm = _Harm.CUT if not traced or _comes_from_rows(places) else _Harm.NONE
+    harm |= _Harm.ROUNDED if places.dtype == tf.float64 else _Harm.NONE
+    _check(run, harm)
     if traced:  # a cached trace will not come here again, so the models must repeat the check
         for model in [*layer_calls(), run and run["self"]]:
             if isinstance(model, keras.Model):
-                _guard(model, needs_float64)
+                _guard(model, harm)
 
 
 def refuse_xla(operand: tf.Tensor) -> None:
@@ -119,21 +127,19 @@ def _comes_from_rows(places: tf.Tensor) -> bool:
     return False
 
 
-def _guard(model: keras.Model, needs_float64: bool) -> None:
+def _guard(model: keras.Model, harm: _Harm) -> None:
     for name in _STEP_MAKERS:
-        known = getattr(vars(model).get(name), "keywords", {}).get("needs_float64", False)
+        known = getattr(vars(model).get(name), "keywords", {}).get("harm", _Harm.NONE)
         method = functools.partial(getattr(type(model), name), model)
-        vars(model)[name] = functools.partial(
-            _checked, method, needs_float64=needs_float64 or known
-        )
+        vars(model)[name] = functools.partial(_checked, method, harm=harm | known)
 
 
-def _checked(method: Callable[..., Any], *args: Any, needs_float64: bool, **kwargs: Any) -> Any:
-    _check(current_run(), needs_float64)
+def _checked(method: Callable[..., Any], *args: Any, harm: _Harm, **kwargs: Any) -> Any:
+    _check(current_run(), harm)
     return method(*args, **kwargs)
 
 
-def _check(run: Run | None, needs_float64: bool) -> None:
+def _check(run: Run | None, harm: _Harm) -> None:
     if run is None or run.method not in ("fit", "evaluate", "predict"):
         return
     fitting = run.method == "fit"
@@ -144,7 +150,7 @@ def _check(run: Run | None, needs_float64: bool) -> None:
         feeds.append((x, size, run["validation_steps"]))
     for x, size, steps in feeds:
         split = fitting and bool(run["validation_split"])
-        if fault := _fault(run["self"], x, 0 if split else _most_rows(size, steps), needs_float64):
+        if fault := _fault(run["self"], x, 0 if split else _most_rows(size, steps), harm):
             run["self"].train_function = None  # after a failed trace, it could make no variables
             raise ValueError(f"x: {fault}")
 
@@ -154,20 +160,19 @@ def _most_rows(batch_size: int | None, steps: int | None) -> float:
     return batch_size or (math.inf if steps == 1 else 0 if steps else _DEFAULT_BATCH_SIZE)
 
 
-def _fault(model: keras.Model, x: Any, most_rows: float, needs_float64: bool) -> str | None:
-    arrays = _arrays(x)
-    if isinstance(x, tf.distribute.DistributedDataset) or (arrays and not holds_rows(arrays)):
-        return None
-    if any(each.shape[0] > most_rows for each in arrays):
-        return f"Keras batches arrays by rows, which would cut clouds apart. {_CURE}"
-    if needs_float64 and any(map(_is_float64, arrays)) and keras.config.floatx() != "float64":
-        return f"Keras rounds arrays of positions to float32. {_CURE}"
-    if model.distribute_strategy.num_replicas_in_sync == 1:
-        return None
+def _fault(model: keras.Model, x: Any, most_rows: float, harm: _Harm) -> str | None:
+    inputs = arrays = _arrays(x)
     if isinstance(x, tf.data.Dataset):
-        inputs = keras.utils.unpack_x_y_sample_weight(x.element_spec)[0]
-        if not holds_rows(keras.tree.flatten(inputs)):
-            return None
+        inputs = _arrays(keras.utils.unpack_x_y_sample_weight(x.element_spec)[0])
+    can_cut = _Harm.CUT in harm and (not inputs or holds_rows(inputs))
+    if can_cut and any(each.shape[0] > most_rows for each in arrays):
+        return f"Keras batches arrays by rows, which would cut clouds apart. {_CURE}"
+    rounds = any(map(_is_float64, arrays)) and keras.config.floatx() != "float64"
+    if rounds and _Harm.ROUNDED in harm:
+        return f"Keras rounds arrays of positions to float32. {_CURE}"
+    is_dealt = isinstance(x, tf.distribute.DistributedDataset)
+    if not can_cut or is_dealt or model.distribute_strategy.num_replicas_in_sync == 1:
+        return None
     return (
         "a strategy splits each batch by rows, which would cut clouds apart. Use sc.Model in place "
         "of keras.Model, or use sc.distribute.fit or sc.distribute.evaluate."

@@ -20,11 +20,10 @@ def whole_batches(declared: Any, x: Any, y: Any, sample_weight: Any) -> tf.data.
     if x is None or isinstance(x, tf.distribute.DistributedDataset):
         return None
     labelled = y is not None or sample_weight is not None
+    if hasattr(x, "shape") and not holds_rows([x]):  # its first axis counts dense grids or clouds
+        return None
     if _is_one_batch(x, labelled, declared):
         batch = _as_tensors(keras.utils.pack_x_y_sample_weight(x, y, sample_weight))
-        inputs = tf.nest.flatten(keras.utils.unpack_x_y_sample_weight(batch)[0])
-        if not holds_rows([each for each in inputs if each is not None]):
-            return None
         return tf.data.Dataset.from_tensors(batch)
     if labelled:
         return None
@@ -67,9 +66,9 @@ def _as_tensors(value: Any) -> Any:
         return {key: _as_tensors(part) for key, part in value.items()}
     if isinstance(value, tuple) or (isinstance(value, list) and any(map(_is_part, value))):
         return tuple(map(_as_tensors, value))
-    return (
-        value if value is None or tf.is_tensor(value) else tf.convert_to_tensor(np.asarray(value))
-    )
+    if value is None or tf.is_tensor(value):
+        return value
+    return tf.convert_to_tensor(np.asarray(value))  # NumPy keeps Python's floats in float64
 
 
 def _is_part(item: Any) -> bool:

@@ -192,7 +192,9 @@ class Model(keras.Model):
         y_pred = self(x, training=training)
         loss = private.training_loss(self, x, y, y_pred, weights, training=training)
         counted = next(each for each in keras.tree.flatten((y, x)) if getattr(each, "ndim", 0))
-        unscaled = loss * self.distribute_strategy.num_replicas_in_sync
+        # For no rows, Keras's losses give an empty vector, whose mean would be NaN.
+        mean = tf.math.divide_no_nan(tf.reduce_sum(loss), tf.cast(tf.size(loss), loss.dtype))
+        unscaled = mean * self.distribute_strategy.num_replicas_in_sync
         private.loss_tracker(self).update_state(unscaled, sample_weight=tf.shape(counted)[0])
         return y_pred, loss
 

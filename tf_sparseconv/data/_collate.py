@@ -84,6 +84,8 @@ def _join_further(values: Any, name: str, lengths: Sequence[int]) -> Any:
         return {
             key: _join_further(part, f"{name}[{key!r}]", lengths) for key, part in values.items()
         }
+    if not hasattr(values, "__len__"):
+        raise TypeError(f"{name}: expected an entry for each cloud, but got {values!r}.")
     if len(values) != len(lengths):
         raise ValueError(f"{name}: expected {len(lengths)} clouds, but got {len(values)}.")
     if any(isinstance(each, Mapping) for each in values):

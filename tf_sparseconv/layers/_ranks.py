@@ -12,10 +12,10 @@ P = ParamSpec("P")
 L = TypeVar("L")
 
 
-def _init(
+def _like(
     general: Callable[Concatenate[L, int, P], None], rank: int
-) -> Callable[Concatenate[L, P], None]:
-    """The constructor without its first argument, for editors and type checkers too."""
+) -> Callable[[Any], Callable[Concatenate[Any, P], None]]:
+    """Replaces a constructor by `general` without its `rank`, for type checkers too."""
 
     def __init__(self: L, /, *args: P.args, **kwargs: P.kwargs) -> None:
         general(self, rank, *args, **kwargs)
@@ -23,7 +23,7 @@ def _init(
     signature = inspect.signature(general)
     parameters = [each for each in signature.parameters.values() if each.name != "rank"]
     __init__.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    return __init__
+    return lambda _: __init__
 
 
 def _of_fixed_rank(cls: type[L]) -> type[L]:
@@ -39,139 +39,167 @@ def _of_fixed_rank(cls: type[L]) -> type[L]:
 
 @_of_fixed_rank
 class Conv1D(Conv):
-    __init__ = _init(Conv.__init__, 1)
+    @_like(Conv.__init__, 1)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class Conv2D(Conv):
-    __init__ = _init(Conv.__init__, 2)
+    @_like(Conv.__init__, 2)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class Conv3D(Conv):
-    __init__ = _init(Conv.__init__, 3)
+    @_like(Conv.__init__, 3)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class Conv4D(Conv):
-    __init__ = _init(Conv.__init__, 4)
+    @_like(Conv.__init__, 4)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class Conv1DTranspose(ConvTranspose):
-    __init__ = _init(ConvTranspose.__init__, 1)
+    @_like(ConvTranspose.__init__, 1)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class Conv2DTranspose(ConvTranspose):
-    __init__ = _init(ConvTranspose.__init__, 2)
+    @_like(ConvTranspose.__init__, 2)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class Conv3DTranspose(ConvTranspose):
-    __init__ = _init(ConvTranspose.__init__, 3)
+    @_like(ConvTranspose.__init__, 3)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class Conv4DTranspose(ConvTranspose):
-    __init__ = _init(ConvTranspose.__init__, 4)
+    @_like(ConvTranspose.__init__, 4)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class DepthwiseConv1D(DepthwiseConv):
-    __init__ = _init(DepthwiseConv.__init__, 1)
+    @_like(DepthwiseConv.__init__, 1)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class DepthwiseConv2D(DepthwiseConv):
-    __init__ = _init(DepthwiseConv.__init__, 2)
+    @_like(DepthwiseConv.__init__, 2)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class DepthwiseConv3D(DepthwiseConv):
-    __init__ = _init(DepthwiseConv.__init__, 3)
+    @_like(DepthwiseConv.__init__, 3)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class DepthwiseConv4D(DepthwiseConv):
-    __init__ = _init(DepthwiseConv.__init__, 4)
+    @_like(DepthwiseConv.__init__, 4)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class MaxPooling1D(MaxPooling):
-    __init__ = _init(MaxPooling.__init__, 1)
+    @_like(MaxPooling.__init__, 1)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class MaxPooling2D(MaxPooling):
-    __init__ = _init(MaxPooling.__init__, 2)
+    @_like(MaxPooling.__init__, 2)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class MaxPooling3D(MaxPooling):
-    __init__ = _init(MaxPooling.__init__, 3)
+    @_like(MaxPooling.__init__, 3)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class MaxPooling4D(MaxPooling):
-    __init__ = _init(MaxPooling.__init__, 4)
+    @_like(MaxPooling.__init__, 4)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class AveragePooling1D(AveragePooling):
-    __init__ = _init(AveragePooling.__init__, 1)
+    @_like(AveragePooling.__init__, 1)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class AveragePooling2D(AveragePooling):
-    __init__ = _init(AveragePooling.__init__, 2)
+    @_like(AveragePooling.__init__, 2)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class AveragePooling3D(AveragePooling):
-    __init__ = _init(AveragePooling.__init__, 3)
+    @_like(AveragePooling.__init__, 3)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class AveragePooling4D(AveragePooling):
-    __init__ = _init(AveragePooling.__init__, 4)
+    @_like(AveragePooling.__init__, 4)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class SumPooling1D(SumPooling):
-    __init__ = _init(SumPooling.__init__, 1)
+    @_like(SumPooling.__init__, 1)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class SumPooling2D(SumPooling):
-    __init__ = _init(SumPooling.__init__, 2)
+    @_like(SumPooling.__init__, 2)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class SumPooling3D(SumPooling):
-    __init__ = _init(SumPooling.__init__, 3)
+    @_like(SumPooling.__init__, 3)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class SumPooling4D(SumPooling):
-    __init__ = _init(SumPooling.__init__, 4)
+    @_like(SumPooling.__init__, 4)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class UpSampling1D(UpSampling):
-    __init__ = _init(UpSampling.__init__, 1)
+    @_like(UpSampling.__init__, 1)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class UpSampling2D(UpSampling):
-    __init__ = _init(UpSampling.__init__, 2)
+    @_like(UpSampling.__init__, 2)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class UpSampling3D(UpSampling):
-    __init__ = _init(UpSampling.__init__, 3)
+    @_like(UpSampling.__init__, 3)
+    def __init__(self) -> None: ...
 
 
 @_of_fixed_rank
 class UpSampling4D(UpSampling):
-    __init__ = _init(UpSampling.__init__, 4)
+    @_like(UpSampling.__init__, 4)
+    def __init__(self) -> None: ...

@@ -96,13 +96,13 @@ class WithinGrid(Layer):
         self._keep(shape=tuple(shape))
 
     def call(self, inputs: Any) -> Any:
-        cells = tf.cast(coordinates(inputs), tf.int64)[:, 1:]  # a GPU slices int32 on the host
+        cells = tf.cast(coordinates(inputs), tf.float64)[:, 1:]  # integers would go to the host
         rows = checked(
             features(inputs),
             tf.reduce_all((cells >= 0) & (cells < self.shape)),
             f"coordinates: must lie within grid_shape={self.shape}, from 0. Shift and crop the "
             "cloud. They range from, and to:",
-            -tf.reduce_max(-cells, axis=0),  # a GPU has no int64 minimum
+            tf.reduce_min(cells, axis=0),
             tf.reduce_max(cells, axis=0),
         )
         return with_features(inputs, rows)
