@@ -90,7 +90,7 @@ def test_stock_layers_work_unwrapped(rng, make):
 
 
 def test_a_layer_that_drops_the_coordinates_gets_the_cure(rng):
-    x, flatten = random_tensor(rng), K.Lambda(lambda rows: tf.reverse(rows, [1]))
+    x, flatten = random_tensor(rng), K.Lambda(lambda rows: tf.tile(rows, [1, 2]))
     with pytest.raises(TypeError, match="Pointwise"):
         sc.layers.Conv3D(2, 3)(flatten(x))
     assert sc.layers.Pointwise(flatten)(x).manager is x.manager
