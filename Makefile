@@ -2,16 +2,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+EMULATED_PYTHON := VENV=$(abspath $(VENV)) tests/cuda/on-emulated-gpu
 NATIVE := $(shell find cc ops -type f)
 FORMATTED := $(NATIVE) $(shell find tests examples -name '*.h' -o -name '*.c' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: demo test lint format docs benchmark gpu-check fuzz fuzzers wheel release-check bazel-check install
+.PHONY: demo test test-emulated lint format docs benchmark gpu-check gpu-rehearsal
+.PHONY: fuzz fuzzers wheel release-check bazel-check install
 
 demo: install
 	$(BIN)/tf-sparseconv demo
 
 test: install
 	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# The GPU path, on an emulated device. `make test-emulated ON_EMULATED_GPU=tests` runs all tests there.
+ON_EMULATED_GPU ?= tests/cuda/on_device tests/test_convolution.py tests/test_devices.py \
+	tests/test_fusion.py tests/test_gradients.py tests/test_neighbor_lists.py tests/test_reductions.py
+test-emulated: install
+	$(EMULATED_PYTHON) -m pytest -n 2 --dist loadfile $(ON_EMULATED_GPU)
 
 lint: install
 	$(BIN)/pip install -q -r requirements-lint.txt
@@ -43,7 +51,10 @@ benchmark: install
 
 # This one installs nothing: it needs nvcc, CMake, and a Python with NumPy and pybind11.
 gpu-check:
-	PYTHONPATH=tests:$$PYTHONPATH $(PYTHON) tests/cuda/gpu_check.py
+	PYTHONPATH=tests:$$PYTHONPATH $(PYTHON) tests/cuda/gpu_check.py --steps $(STEPS)
+
+gpu-rehearsal: install
+	$(EMULATED_PYTHON) tests/cuda/gpu_check.py --rehearse --seconds 1800 --steps $(STEPS)
 
 # Needs clang with libFuzzer. Findings are written to build/fuzz.
 FUZZ_SECONDS ?= 600

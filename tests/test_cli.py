@@ -11,7 +11,7 @@ import point_files
 import pyproj
 import pytest
 import tensorflow as tf
-from helpers import DATA, assert_close, needs_data
+from helpers import DATA, EMULATED, assert_close, needs_data
 from numpy.testing import assert_array_equal
 from scans import CLASSES, classes_in, records_of, run, shrink_training, write_scan
 
@@ -30,7 +30,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scans")
     write_scan(folder / "a.laz", 0, crs=pyproj.CRS(2154))
     write_scan(folder / "b.las", 1, point_format=6)
-    with pytest.MonkeyPatch.context() as patch:
+    # Fifty steps are too many to emulate. The tests then predict on the emulated GPU.
+    with pytest.MonkeyPatch.context() as patch, tf.device("CPU" if EMULATED else None):
         patch.setattr(_crops, "_CROPS", 1)  # the network stays whole: its reach matters to tiles
         assert train(folder, folder / "m.keras", "--steps", 50) == 0
     for name in ("a.laz", "b.las", "m.keras"):

@@ -12,7 +12,7 @@ import numpy as np
 import point_files
 import pyproj
 import pytest
-from helpers import ROOT, child_environment
+from helpers import ROOT, WITHOUT_GPUS, child_environment
 from numpy.testing import assert_allclose, assert_array_equal
 from scans import CLASSES, classes_in, records_of, run, shrink_training, write_scan
 
@@ -157,7 +157,9 @@ def test_a_folder_of_mixed_formats_and_units(scan, tmp_path, capsys):
 def test_two_gpus_and_then_two_workers_equal_one_device(scan, unbroken, tmp_path):
     """Logical CPUs stand in for the GPUs. Only the chief has the checkpoint that they leave."""
     outputs = [tmp_path / "chief.keras", tmp_path / "other.keras"]
-    killed = start(1, TWO_DEVICES + KILL_AFTER_TWO_STEPS, arguments(scan, outputs[0]))
+    killed = start(
+        1, TWO_DEVICES + KILL_AFTER_TWO_STEPS, arguments(scan, outputs[0]), **WITHOUT_GPUS
+    )
     assert "on 2 devices" in finish(killed, -signal.SIGKILL)
     with socket.socket() as first, socket.socket() as second:
         for each in (first, second):
@@ -170,6 +172,7 @@ def test_two_gpus_and_then_two_workers_equal_one_device(scan, unbroken, tmp_path
             arguments(scan, output, "--validate", scan),
             TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
             no_grpc_proxy="127.0.0.1",
+            **WITHOUT_GPUS,
         )
         for index, output in enumerate(outputs)
     ]

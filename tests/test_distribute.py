@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import replicas
 import tensorflow as tf
-from helpers import assert_close, run_python
+from helpers import WITHOUT_GPUS, assert_close, run_python
 
 import tf_sparseconv as sc
 
@@ -27,7 +27,7 @@ def in_fresh_process(function, path, **environment):
         faulthandler.dump_traceback_later(300, exit=True)  # replicas out of step wait for ever
         pathlib.Path(sys.argv[1]).write_bytes(pickle.dumps(replicas.{function}()))
     """
-    run_python(code, path, **environment)
+    run_python(code, path, **environment, **WITHOUT_GPUS)  # these replicas are CPUs
     return pickle.loads(path.read_bytes())
 
 

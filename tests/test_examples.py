@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_close
+from helpers import ROOT, assert_close, too_large_to_emulate
 
 import tf_sparseconv as sc
 from benchmarks.__main__ import LAYERS
@@ -13,6 +13,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.sides import ours, plain
 
 
+@too_large_to_emulate
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/[a-z]*.py")), ids=lambda p: p.stem)
 def test_example(path, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(path.parent)

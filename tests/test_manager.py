@@ -4,7 +4,7 @@ import numpy as np
 import oracle
 import pytest
 import tensorflow as tf
-from helpers import BAD_INPUT, assert_close, random_tensor, random_voxels, run_python
+from helpers import BAD_INPUT, WITHOUT_GPUS, assert_close, random_tensor, random_voxels, run_python
 
 import tf_sparseconv as sc
 from tf_sparseconv._library import raw
@@ -180,7 +180,7 @@ def test_nothing_outlives_its_managers():
             step()
         assert before > 100_000 and used() == before, (before, used())
     """
-    run_python(code, TF_CPU_ALLOCATOR_USE_BFC="true")
+    run_python(code, TF_CPU_ALLOCATOR_USE_BFC="true", **WITHOUT_GPUS)
 
 
 def round_trip(handle):

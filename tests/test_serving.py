@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import zoo
-from helpers import BAD_INPUT, ROOT, run_python
+from helpers import BAD_INPUT, EMULATED, ROOT, run_python
 
 import tf_sparseconv as sc
 
@@ -147,6 +147,7 @@ def test_loading_needs_the_op_library_and_nothing_else_of_ours(exported):
     assert int(run_python(code, path, sc.serving.op_library())) == CODES[np.argmax(scores)]
 
 
+@pytest.mark.skipif(EMULATED, reason="the emulated GPU has no XLA")
 def test_xla_refuses_our_ops_by_name(rng, exported):
     loaded = tf.saved_model.load(exported[1])
     with pytest.raises(tf.errors.InvalidArgumentError, match="No registered 'Tfsc.*XLA"):

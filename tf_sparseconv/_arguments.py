@@ -151,6 +151,8 @@ def cross_sizes(value: PerAxis, rank: int, name: str) -> tuple[int, ...]:
 
 
 def row_count(tensor: tf.Tensor) -> tf.Tensor:
+    if tensor.dtype == tf.int32:  # on a GPU, Shape would fetch all its values to the host
+        tensor = tf.bitcast(tensor, tf.float32)
     return tf.shape(tensor, out_type=tf.int64)[0]
 
 

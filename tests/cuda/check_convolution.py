@@ -1,11 +1,13 @@
 """Convolution, with its gradients by the features, the filter and the edges' scales."""
 
+import os
 import unittest
 
 import _kernels
 import numpy as np
 import oracle
 from device import TYPES, Device, exact, filled, float_type, wide
+from emulation import counting
 from harness import EMULATED, Check, brute_force_lists, cloud_of, controls, cube
 
 
@@ -18,6 +20,8 @@ class Case:
         self.g = exact(rng.normal(size=(lists.outputs, filters)), dtype)
         self.w = exact(rng.normal(size=(lists.volume, depth // groups, filters)), wide(dtype))
         self.bias = exact(rng.normal(size=filters), wide(dtype)) if epilogue else None
+        vectors = exact(rng.uniform(0.5, 2, (4, filters)), wide(dtype))
+        self.norm = dict(zip(("mean", "variance", "gamma", "beta"), vectors, strict=True))
         sizes = {"input": lists.inputs, "edge": len(lists.index), "output": lists.outputs}
         self.scales = {name: exact(rng.normal(size=sizes[name]), wide(dtype)) for name in scales}
 
@@ -35,13 +39,15 @@ class Case:
             dw[k] = (scale[e] * x).T @ g
             de[e] = ends[e] * (x @ w[k] * g).sum(axis=1)
         if self.bias is not None:
-            y = np.maximum(y + self.bias, 0) + self.g
+            mean, variance, gamma, beta = self.norm.values()
+            y = (np.maximum(y + self.bias, 0) - mean) / np.sqrt(variance + 0.25) * gamma + beta
+            y = np.maximum(y + self.g, 0)
         in_group = oracle.ungrouped(np.ones_like(self.w), self.groups) > 0
         dw = dw.transpose(0, 2, 1)[in_group.transpose(0, 2, 1)]
         dw = dw.reshape(lists.volume, self.widths[1], -1).transpose(0, 2, 1)
         return [y, dx, dw, de][: 3 + ("edge" in self.scales)]
 
-    def run(self, device, scratch_bytes=2**62):
+    def run(self, device, scratch_bytes=2**62, fused=True):
         backend, dtype, map_ = device.backend, self.dtype, self.make_map(device)
         x, g = device.put(self.x, dtype), device.put(self.g, dtype)
         w = device.put(self.w, wide(dtype))
@@ -67,8 +73,12 @@ class Case:
         bias = device.put(self.bias, wide(dtype))
         then = filled(_kernels.Normalization(), type=float_type(dtype), residual=g)
         then.rows, then.channels = self.g.shape
-        epilogue = {"bias": bias, "relu": True, "then": then} if bias else {}
+        filled(then, **{name: device.put(each, wide(dtype)) for name, each in self.norm.items()})
+        filled(then, epsilon=0.25, relu=True, features=results[0].pointer)
+        epilogue = {"bias": bias, "relu": True, "then": then if fused else None} if bias else {}
         backend.convolve(job(False, **epilogue), results[0].pointer)
+        if bias and not fused:
+            backend.normalize(then, results[0].pointer)
         backend.convolve(job(True), results[1].pointer)
         backend.filter_gradient(job(False), g, results[2].pointer)
         if "edge" in scales:
@@ -103,14 +113,61 @@ class Convolutions(Check):
 
     def test_every_tile_shape(self):
         for dtype, tf32 in [(dtype, False) for dtype in TYPES] + [("float32", True)]:
-            for widths in [(7, 13), (32, 32), (33, 65), (64, 40), (72, 136)]:
+            for widths in [(4, 13), (32, 32), (33, 65), (64, 40), (72, 136), (100, 120)]:
                 self.check_case(self.on_line(140), dtype, widths, tf32, epilogue=widths[0] > 32)
 
     def test_elements_shared_among_blocks(self):
         for dtype in TYPES:
-            self.check_case(self.on_voxels(150), dtype, (8, 20), epilogue=True)
+            self.check_case(self.on_voxels(150), dtype, (12, 20), epilogue=True)
         self.check_case(self.on_voxels(60, size=2), "float16", (40, 8))
+        self.check_case(self.on_voxels(30, size=5, side=4), "float16", (12, 16))
+        self.check_case(self.on_voxels(140, rank=2, side=10), "float16", (12, 100), epilogue=True)
+
+    def test_bundled_elements(self):
+        for dtype, tf32 in [
+            ("float16", False),
+            ("bfloat16", False),
+            *zip(["float32"] * 2, (0, 1), strict=True),
+        ]:
+            for widths in [(1, 3), (3, 40), (4, 4), (6, 7), (8, 8)]:
+                self.check_case(
+                    self.on_voxels(140, rank=2, side=10), dtype, widths, bool(tf32), epilogue=True
+                )
         self.check_case(self.on_voxels(30, size=5, side=4), "float16", (4, 8))
+        self.check_case(self.on_line(140), "float16", (4, 4), misalign=True)
+
+    def test_each_row_reading_itself(self):
+        for count in (0, 1, 33, 128, 300):
+            self.check_case(self.on_voxels(count, size=1), "float16", (12, 20), epilogue=True)
+
+    def test_the_epilogue_gives_the_bits_of_a_separate_pass(self):
+        for dtype in TYPES:
+            for widths, groups in [((12, 20), 1), ((4, 7), 1), ((8, 8), 8), ((4, 6), 2)]:
+                geometry = self.on_voxels(40, rank=2)
+                case = Case(self.rng, geometry, dtype, widths, groups, epilogue=True)
+                fused, apart = (
+                    case.run(Device(_kernels.Backend.cuda(True)), fused=each)[0]
+                    for each in (True, False)
+                )
+                self.assertEqual(fused.tobytes(), apart.tobytes(), (dtype, widths))
+
+    @unittest.skipUnless(EMULATED, "only the emulator counts what tensor cores do")
+    def test_the_counter_gives_what_tensor_cores_execute(self):
+        device = Device(_kernels.Backend.cuda(True))
+        map_ = self.on_voxels(200, side=12)[1](device)
+        for dtype, depth, filters in [("float16", 4, 40), ("float16", 40, 96), ("float32", 20, 33)]:
+            job = filled(map_.start_convolution(device.backend, False), type=float_type(dtype))
+            filled(job, in_channels=depth, features=device.put(np.ones((200, depth)), dtype))
+            filled(
+                job,
+                out_channels=filters,
+                filter=device.put(np.ones((27, depth, filters)), "float32"),
+            )
+            with counting(_kernels.__file__) as counts:
+                device.backend.convolve(job, device.empty((200, filters), dtype).pointer)
+            self.assertEqual(
+                device.backend.tile_multiply_adds(job), counts.tensor_core_multiply_adds
+            )
 
     def test_row_counts(self):
         for count in (0, 1, 128, 129):
@@ -120,11 +177,11 @@ class Convolutions(Check):
     def test_many_pieces_of_one_element(self):
         self.check_case(self.on_line(1500), "float16", (1, 3))
 
-    @unittest.skipIf(EMULATED, "it would take minutes under emulation")
+    @unittest.skipIf(EMULATED and not os.environ.get("TFSC_LARGE"), "it takes minutes to emulate")
     def test_enough_rows_to_fill_a_gpu(self):
         geometry = self.on_voxels(20_000, side=40)
         for dtype, tf32 in [(dtype, False) for dtype in TYPES] + [("float32", True)]:
-            for widths in [(32, 32), (64, 128)]:
+            for widths in [(32, 32), (64, 128), (96, 96)]:
                 self.check_case(geometry, dtype, widths, tf32)
 
     def test_kernel_too_large_for_a_table(self):
@@ -151,7 +208,7 @@ class Convolutions(Check):
                 self.check_case(self.on_line(140), dtype, (16, 16), misalign=True, groups=groups)
 
     def test_scratch_does_not_change_the_bits(self):
-        case, ample = self.check_case(self.on_voxels(150, rank=2, side=10), "float16", (8, 8))
+        case, ample = self.check_case(self.on_voxels(150, rank=2, side=10), "float16", (12, 12))
         for least, wanted in zip(
             case.run(Device(_kernels.Backend.cuda(False)), 0), ample, strict=True
         ):

@@ -122,6 +122,7 @@ class Maps(Check):
         self.check_map(self.voxels(200), cube(2, 3), strides=2)
         self.check_map(self.voxels(200), cube(3, 3) * 2, strides=3)
         self.check_map(self.voxels(150), cube(5, 3))
+        self.check_map(self.voxels(40, 2), cube(9, 2) * 2)  # more runs than one launch takes
         self.check_map(self.voxels(60, 1, 50), cube(21, 1))
         self.check_map(self.voxels(100, 7, 2), self.rng.integers(-1, 2, (40, 7)))
 

@@ -137,3 +137,16 @@ class Normalization(Check):
 
     def test_a_large_mean_does_not_swamp_the_variance(self):
         self.check_all(3000, 4, "float32", center=1000)
+
+    def test_an_outlier_in_the_first_row_does_not_spoil_the_variance(self):
+        x = exact(self.rng.normal(size=(3000, 4)), "float32")
+        x[0] = 4096
+
+        def run(device):
+            job = filled(_kernels.Normalization(), rows=3000, channels=4)
+            results = [device.empty(4, "float32") for _ in range(2)]
+            filled(job, features=device.put(x, "float32"))
+            device.backend.moments(job, *(each.pointer for each in results))
+            return [each.numpy() for each in results]
+
+        self.check(run, [x.mean(axis=0), x.var(axis=0)], oracle.TOLERANCE["float32"])

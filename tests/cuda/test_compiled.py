@@ -6,13 +6,15 @@ import subprocess
 from importlib import metadata
 
 import pytest
+from helpers import EMULATED
 from tensorflow.python.framework import kernels
 
 import tf_sparseconv as sc
 from tf_sparseconv._library import BUILD, raw
 
 pytestmark = pytest.mark.skipif(
-    not BUILD["cuda"], reason="NO CUDA CODE WAS COMPILED: the package was built without nvcc"
+    not BUILD["cuda"] or EMULATED,
+    reason="NO CUDA CODE WAS COMPILED: these ops were built without nvcc",
 )
 TUNED = re.compile("ConvolveTiles|SumPieceTiles")
 
@@ -34,23 +36,38 @@ def test_tuned_kernels_spill_no_registers():
         r"Function (\S+):\s+REG:\d+ STACK:(\d+) SHARED:\d+ LOCAL:(\d+)", dump("-res-usage")
     )
     tuned = [(name, stack, local) for name, stack, local in usage if TUNED.search(name)]
-    assert len(tuned) >= 27
+    assert len(tuned) >= 42
     assert [entry for entry in tuned if entry[1:] != ("0", "0")] == []
 
 
-def test_tensor_core_kernels_hold_tensor_core_instructions():
+@pytest.fixture(scope="module")
+def tensor_core_kernels():
+    """The target, the name and the machine code of each."""
     names = set(re.findall(r"Function (\S+Lb1EEEv\S+):", dump("-res-usage")))
     names = sorted(filter(TUNED.search, names))
-    assert len(names) == 18  # two kernels, three types, three tile shapes
-    listings = dump("-sass", "-fun", ",".join(names)).split("code for sm_")[1:]
-    seen = set()
-    for listing in listings:
-        target = int(re.match(r"\d+", listing)[0])
-        for code in listing.split("Function : ")[1:]:
-            name = code.split()[0]
-            seen.add(name)
-            assert ("HMMA" in code) == (target >= 80 or "6__half" in name), (target, name)
-    assert seen == set(names)
+    assert (
+        len(names) == 27
+    )  # for three types, five tiles of the convolution and four of its gradient
+    kernels = [
+        (int(re.match(r"\d+", listing)[0]), code.split()[0], code)
+        for listing in dump("-sass", "-fun", ",".join(names)).split("code for sm_")[1:]
+        for code in listing.split("Function : ")[1:]
+    ]
+    assert {name for _, name, _ in kernels} == set(names)
+    return kernels
+
+
+def test_tensor_core_kernels_hold_tensor_core_instructions(tensor_core_kernels):
+    for target, name, code in tensor_core_kernels:
+        assert ("HMMA" in code) == (target >= 80 or "6__half" in name), (target, name)
+
+
+def test_fragments_are_loaded_from_shared_memory_as_such(tensor_core_kernels):
+    """LD is the generic load, which first has to find out which memory an address lies in."""
+    for target, name, code in tensor_core_kernels:
+        if "HMMA" in code:
+            assert not re.search(r"\bLD\b", code), (target, name)
+            assert re.search(r"\bLDS\b" if "TF32" in code else r"\bLDSM\b", code), (target, name)
 
 
 def test_no_symbol_of_the_cuda_runtime_is_shared_with_tensorflow():

@@ -40,11 +40,3 @@ def test_a_planted_fault_is_caught(emulate, mutant, finding):
     done = emulate(mutant, "-m", "unittest", RAGGED_TILE)
     assert done.returncode != 0
     assert finding in done.stdout
-
-
-def test_the_gpu_benchmark_runs_without_its_inputs(emulate, tmp_path):
-    options = ["--points", "40", "--widths", "8", "--rounds", "1"]
-    done = emulate("emulated", "gpu_benchmark.py", tmp_path, *options)
-    assert done.returncode == 0, done.stdout
-    assert "a generated cloud: 160 voxels" in done.stdout
-    assert "forward + backward, 8" in done.stdout

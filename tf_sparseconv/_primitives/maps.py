@@ -33,6 +33,8 @@ def gather_map(rows: tf.Tensor, inputs: tf.Tensor) -> Map:
 
 def or_filled(values: tf.Tensor, length: tf.Tensor, fill: float) -> tf.Tensor:
     """The vector `values` or, if that is empty, `length` copies of `fill`."""
+    if values.dtype == tf.int32:  # which a GPU would fetch to the host
+        return tf.cast(or_filled(tf.cast(values, tf.int64), length, fill), tf.int32)
     missing = tf.cast(length, tf.int64) - tf.size(values, tf.int64)
     return tf.concat([tf.reshape(values, [-1]), tf.fill([missing], tf.cast(fill, values.dtype))], 0)
 

@@ -22,7 +22,8 @@ def reduce(
     if mode == "first":
         index, _, splits = over.lists()
         starts = tf.where(splits[1:] > splits[:-1], splits[:-1], splits[-1])
-        return gather(features, tf.gather(tf.concat([index, [-1]], 0), starts))
+        rows = tf.concat([tf.cast(index, tf.int64), [-1]], 0)  # int32 would go through the host
+        return gather(features, tf.gather(rows, starts))
     weights = as_wide(weights, "weights", features)
     return raw.tfsc_reduce(features, over.handle, weights, reverse=over.reverse, reduce=mode)
 

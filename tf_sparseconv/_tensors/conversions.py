@@ -52,11 +52,14 @@ def _indices(x: "SparseTensor", shape: Any, origin: Any) -> tuple[tf.Tensor, tf.
     rank = len(x.tensor_stride)
     start, step = _grid(origin, x.tensor_stride, rank)
     coordinates = tf.cast(x.coordinates, tf.int64)
+    lowest = tf.reduce_min(
+        tf.cast(coordinates[:, 1:], tf.float64), axis=0
+    )  # a GPU has none for int64
     indices = checked(
         (coordinates - start) // step,
         tf.reduce_all(coordinates >= start),
         "origin: some voxels lie below it (by default it is 0). Pass an origin no larger than",
-        tf.reduce_min(coordinates[:, 1:], axis=0),
+        tf.cast(lowest, tf.int64),
     )
     needed = tf.maximum(tf.reduce_max(indices[:, 1:], axis=0), -1) + 1
     sizes = needed
@@ -94,8 +97,8 @@ def to_dense(x: "SparseTensor", shape: Any, origin: Any) -> tf.Tensor:
 def to_tf_sparse(x: "SparseTensor", shape: Any, origin: Any) -> tf.SparseTensor:
     indices, sizes = _indices(x, shape, origin)
     order = tf.range(row_count(indices))
-    for column in reversed(tf.unstack(indices, axis=1)):  # tf.sparse wants row-major order
-        order = tf.gather(order, tf.argsort(tf.gather(column, order), stable=True))
+    for axis in reversed(range(indices.shape[1])):  # tf.sparse wants row-major order
+        order = tf.gather(order, tf.argsort(tf.gather(indices[:, axis], order), stable=True))
     channels = tf.shape(x.features, tf.int64)[1]
     cells = tf.repeat(tf.gather(indices, order), channels, axis=0)
     channel = tf.tile(tf.range(channels), [row_count(indices)])

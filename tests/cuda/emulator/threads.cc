@@ -62,7 +62,8 @@ void RunThreadsForEver() {
   static ucontext_t context;
   fiber.stack.reset(new char[kStackBytes]);
   getcontext(&context);
-  context.uc_stack = {fiber.stack.get(), 0, kStackBytes};
+  // Stacks that all began at one place in a page would share a few sets of the cache.
+  context.uc_stack = {fiber.stack.get(), 0, kStackBytes - (&fiber - fibers) % 64 * 320};
   makecontext(&context, RunThreadsForEver, 0);
   if (!__builtin_setjmp(scheduler)) setcontext(&context);
 }
