@@ -52,8 +52,10 @@ void Launch(CudaBackend& backend, const char* name, void (*kernel)(Parameters...
   Observed(backend, name, [&] { return cudaLaunchKernelEx(&config, kernel, arguments...); });
 }
 
+// Without __grid_constant__, each thread would copy a body that holds an array to local memory.
 template <class Body>
-__global__ void __launch_bounds__(kThreads) ForEachKernel(int64_t count, Body body) {
+__global__ void __launch_bounds__(kThreads)
+    ForEachKernel(int64_t count, const __grid_constant__ Body body) {
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (i < count) body(i);
 }
