@@ -16,6 +16,7 @@ from .._arguments import (
     checked,
     integer,
     per_axis,
+    row_count,
     with_rank,
 )
 from .._keras.feeding import export_guesses_types, refuse_cut_clouds
@@ -181,7 +182,7 @@ class CoordinateManager(HoldsHandle, tf.experimental.ExtensionType):
             )
         over = self._map(offsets, in_stride, out_stride, target, transposed)
         index, kernel_index, splits = over.lists()
-        return KernelMap(index, or_filled(kernel_index, tf.size(index), 0), splits, len(offsets))
+        return KernelMap(index, or_filled(kernel_index, row_count(index), 0), splits, len(offsets))
 
     def _count(self, stride: Stride) -> tf.Tensor:
         return raw.tfsc_voxel_count(self._handle, tensor_stride=stride)

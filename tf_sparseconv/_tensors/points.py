@@ -94,7 +94,8 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         positions = refuse_narrowed(positions, np.divide(sizes, 64), "positions")
         handle, manager = raw.tfsc_points(tf.cast(positions, tf.float64), batch_index, sizes)
         if positions.dtype == tf.float32 and not tf.is_symbolic_tensor(positions):
-            warn_if_coarse(positions.numpy(), sizes)
+            farthest = tf.reduce_max(tf.abs(positions), axis=0, keepdims=True)  # less to fetch
+            warn_if_coarse(np.maximum(farthest.numpy(), 0), sizes)
         self.features = features
         self.positions = positions
         self.batch_index = tf.cast(batch_index, tf.int32)

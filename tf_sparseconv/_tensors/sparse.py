@@ -167,7 +167,8 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
     def to_ragged(self) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """Features and coordinates, without the batch column, by item. Each keeps its order."""
         rows, _, splits = self._batch_map().reversed().lists()
-        parts = reduction.gather(self.features, rows), tf.gather(self.coordinates[:, 1:], rows)
+        cells = tf.cast(self.coordinates, tf.int64)[:, 1:]  # a GPU would slice int32 on the host
+        parts = reduction.gather(self.features, rows), tf.cast(tf.gather(cells, rows), tf.int32)
         features, coordinates = (
             tf.RaggedTensor.from_row_splits(part, splits, validate=False) for part in parts
         )
