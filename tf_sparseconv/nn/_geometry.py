@@ -4,7 +4,16 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .._arguments import INT32_MAX, PerAxis, Stride, TensorLike, as_offsets, as_tensor, per_axis
+from .._arguments import (
+    INT32_MAX,
+    PerAxis,
+    Stride,
+    TensorLike,
+    as_offsets,
+    as_tensor,
+    per_axis,
+    with_rank,
+)
 from .._primitives.maps import Map
 from .._tensors import CoordinateManager, Rows, SparseTensor, as_sparse
 from .._tensors.sparse import on_voxels
@@ -70,6 +79,4 @@ def per_row(value: TensorLike, name: str, x: Rows) -> tf.Tensor:
     values = x._features_of(value) if isinstance(value, type(x)) else as_tensor(value, name)
     if values.shape.rank == 2 and values.shape[1] == 1:
         values = values[:, 0]
-    if values.shape.rank not in (1, None):
-        raise ValueError(f"{name}: expected shape [N] or [N, 1], but got {values.shape}.")
-    return tf.ensure_shape(values, [None])
+    return with_rank(values, 1, name, "[N] or [N, 1]")
