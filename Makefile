@@ -6,8 +6,8 @@ EMULATED_PYTHON := VENV=$(abspath $(VENV)) tests/cuda/on-emulated-gpu
 NATIVE := $(shell find cc ops -type f)
 FORMATTED := $(NATIVE) $(shell find tests examples -name '*.h' -o -name '*.c' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: demo test test-emulated lint format docs benchmark gpu-check gpu-rehearsal
-.PHONY: fuzz fuzzers wheel release-check bazel-check install
+.PHONY: demo test test-emulated test-oldest-keras lint format docs benchmark gpu-check
+.PHONY: gpu-rehearsal fuzz fuzzers wheel release-check bazel-check install
 
 demo: install
 	$(BIN)/tf-sparseconv demo
@@ -17,9 +17,14 @@ test: install
 
 # The GPU path, on an emulated device. `make test-emulated ON_EMULATED_GPU=tests` runs all tests there.
 ON_EMULATED_GPU ?= tests/cuda/on_device tests/test_convolution.py tests/test_devices.py \
-	tests/test_fusion.py tests/test_gradients.py tests/test_neighbor_lists.py tests/test_reductions.py
+	tests/test_fusion.py tests/test_gradients.py tests/test_model_on_gpu.py \
+	tests/test_neighbor_lists.py tests/test_reductions.py
 test-emulated: install
 	$(EMULATED_PYTHON) -m pytest -n 2 --dist loadfile $(ON_EMULATED_GPU)
+
+test-oldest-keras: install
+	$(BIN)/python -m release.oldest_keras -m pytest -n 2 --dist loadfile \
+		tests/keras_models tests/test_hooks.py tests/test_keras.py
 
 lint: install
 	$(BIN)/pip install -q -r requirements-lint.txt
