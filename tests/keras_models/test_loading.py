@@ -58,6 +58,42 @@ def test_a_plain_subclass_exports_with_the_signature_that_its_error_asks_for(rng
     assert_close(served.serve(batch), model(batch), 1e-6)
 
 
+class SetUpLater:
+    """No config holds `filters`, so on loading `build` fails before it makes a layer."""
+
+    def build(self, shapes):
+        self.conv = sc.layers.Conv3D(self.filters, 3)
+
+    def call(self, batch):
+        return self.conv(sc.SparseTensor(batch["features"], batch["coordinates"])).F
+
+
+@register
+class PlainSetUpLater(SetUpLater, keras.Model):
+    pass
+
+
+@register
+class OwnSetUpLater(SetUpLater, sc.Model):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:Model .* had a build config")
+@pytest.mark.parametrize(
+    ("kind", "error", "words"),
+    [(PlainSetUpLater, ValueError, "load_weights"), (OwnSetUpLater, AttributeError, "filters")],
+)
+def test_a_build_that_fails_on_loading_is_refused(rng, tmp_path, kind, error, words):
+    models, batch = [kind(), kind()], zoo.voxel_batch(rng)
+    for model in models:
+        model.filters = 3
+        model(batch)
+    with pytest.raises(error, match=words):
+        reloaded(models[0], tmp_path)
+    models[1].load_weights(tmp_path / "model.keras")
+    assert_close(models[1](batch), models[0](batch), 0)
+
+
 class Lazy(keras.layers.Layer):
     def build(self, shape):
         self.dense = keras.layers.Dense(2)

@@ -13,7 +13,13 @@ from typing import Any
 
 import keras
 
-from .private import KerasFunctional, stored_weight_count, sublayers, traced_for_shapes
+from .private import (
+    KerasFunctional,
+    has_unfinished_build,
+    stored_weight_count,
+    sublayers,
+    traced_for_shapes,
+)
 
 
 def refuse_lost_weights() -> None:
@@ -25,9 +31,25 @@ def refuse_lost_weights() -> None:
             if not layer.built:
                 loader = vars(layer).setdefault("load_own_variables", _UnbuiltLoader(layer))
                 loader.owners.add(model)
+        # A `build` that failed may not even have made the layers that the file has weights for.
+        if has_unfinished_build(model) and _has_lost_weights(model, store):
+            raise _unbuilt(model)
         load(model, store)
 
     keras.Model.load_own_variables = load_own_variables
+
+
+def _has_lost_weights(layer: keras.Layer, store: Any) -> bool:
+    return stored_weight_count(store) > len(layer.weights) + len(layer.metrics_variables)
+
+
+def _unbuilt(layer: keras.Layer) -> ValueError:
+    return ValueError(
+        f"The file has weights for the layer {layer.name!r}, but Keras has not built that "
+        "layer. Derive the model's class from sc.Model in place of keras.Model, or build "
+        "the layer in its owner's `build`. To rescue this file, make the model, call it on "
+        "a batch, and then pass the file to its `load_weights`."
+    )
 
 
 class _UnbuiltLoader:
@@ -39,18 +61,12 @@ class _UnbuiltLoader:
 
     def __call__(self, store: Any) -> None:
         layer = self._layer
-        held = len(layer.weights) + len(layer.metrics_variables)
-        if not layer.built and stored_weight_count(store) > held:
+        if not layer.built and _has_lost_weights(layer, store):
             self._has_lost_weights = True
             for model in self.owners:
                 _build_if_functional(model)
         if self._has_lost_weights and not layer.built:
-            raise ValueError(
-                f"The file has weights for the layer {layer.name!r}, but Keras has not built that "
-                "layer. Derive the model's class from sc.Model in place of keras.Model, or build "
-                "the layer in its owner's `build`. To rescue this file, make the model, call it on "
-                "a batch, and then pass the file to its `load_weights`."
-            )
+            raise _unbuilt(layer)
         type(layer).load_own_variables(layer, store)
 
 

@@ -202,6 +202,12 @@ def source_inputs(tensors: Iterable[keras.KerasTensor]) -> list[keras.KerasTenso
     return sources
 
 
+def has_unfinished_build(model: keras.Model) -> bool:
+    """Whether a subclass's own `build` has yet to return. Keras may set `built` all the same."""
+    is_subclass = not isinstance(model, KerasFunctional | keras.Sequential)
+    return is_subclass and type(model).build is not keras.Model.build and not model._tracker.locked
+
+
 def stored_weight_count(store: Any) -> int:
     """How many weights a file has for the layer that is given `store`, and for those within it."""
     own = getattr(store, "_h5_entry_group", store)
@@ -209,7 +215,8 @@ def stored_weight_count(store: Any) -> int:
         return len(store.keys())
     names: list[str] = []
     own.parent.visit(names.append)
-    return sum(name.split("/")[-2:-1] == ["vars"] for name in names)
+    paths = [name.split("/") for name in names]
+    return sum(path[-2:-1] == ["vars"] and path[0] != "optimizer" for path in paths)
 
 
 def optimizer_slot(optimizer: keras.Optimizer, slots: str, variable: tf.Variable) -> tf.Variable:

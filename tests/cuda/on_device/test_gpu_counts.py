@@ -91,6 +91,18 @@ def layer_on(make, arguments=lambda x: [x], **options):
     return use
 
 
+def over_weighted_lists(x):
+    index, element, _, splits = lists_of(x)
+    weights = tf.abs(tf.gather(x.features[:, 0], index))
+    inverted = sc.ops.invert_neighbors_list(tf.shape(x.features)[0], index, splits, weights)
+    sums = sc.ops.reduce_subarrays_sum(inverted.neighbors_attributes, inverted.neighbors_row_splits)
+    inputs = x.features, sums, inverted.neighbors_row_splits
+    entries = index, element, weights, splits
+    return sc.ops.sparse_conv_transpose(
+        tf.ones([27, 4, 4]), None, *inputs, *entries, normalize=True
+    )
+
+
 def open3d_arguments(x):
     return x.features, positions_of(x), positions_of(x), 1.0
 
@@ -99,6 +111,9 @@ USES = {
     "convolution": layer_on(lambda: L.Conv3D(4, 3, normalize=True, activation="relu")),
     "generation": layer_on(lambda: L.Conv3DTranspose(4, 1, expand=True, normalize=True)),
     "depthwise": layer_on(lambda: L.DepthwiseConv3D(2, depth_multiplier=2)),
+    "coordinates": lambda x: (
+        x.with_features(tf.cast(sc.coordinates(x.with_tensor_stride(2)), x.dtype)) * x.features
+    ),
     "pooling": lambda x: L.UpSampling3D()(L.MaxPooling3D()(x)),
     "broadcast": lambda x: L.Broadcast("concatenate")([x, L.GlobalMaxPooling()(x)]),
     "batch normalisation": layer_on(L.BatchNormalization, training=True),
@@ -117,6 +132,7 @@ USES = {
     "lists": lambda x: sc.ops.sparse_conv(
         tf.ones([27, 4, 4]), x.features, None, *lists_of(x), normalize=True
     ),
+    "weighted lists": over_weighted_lists,
     "Open3D": layer_on(lambda: L.SparseConv(3, [3] * 3, normalize=True), open3d_arguments),
     "Open3D, transposed": layer_on(lambda: L.SparseConvTranspose(3, [3] * 3), open3d_arguments),
 }
