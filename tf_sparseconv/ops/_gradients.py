@@ -113,10 +113,13 @@ def _invert_gradient(op: Any, *upstream: tf.Tensor) -> list[tf.Tensor | None]:
         return [None] * 4
     if is_absent(attributes):
         return [None, None, None, upstream[2]]
-    places = tf.math.invert_permutation(op.outputs[3])[: tf.shape(attributes)[0]]
-    return [None, None, None, tf.gather(upstream[2], places)]
+    order = tf.cast(op.outputs[3], tf.int64)  # `invert_permutation` would work on the host
+    places = tf.scatter_nd(order[:, tf.newaxis], tf.range(row_count(order)), [row_count(order)])
+    return [None, None, None, tf.gather(upstream[2], places[: row_count(attributes)])]
 
 
 @tf.RegisterGradient("TfscReduceSubarraysSum")
 def _subarrays_sum_gradient(op: Any, upstream: tf.Tensor) -> list[tf.Tensor | None]:
-    return [tf.gather(upstream, tf.ragged.row_splits_to_segment_ids(op.inputs[1])), None]
+    values, splits = op.inputs
+    rows = tf.searchsorted(splits[1:], tf.range(row_count(values)), "right", out_type=tf.int64)
+    return [tf.gather(upstream, rows), None]

@@ -93,10 +93,10 @@ def layer_on(make, arguments=lambda x: [x], **options):
 
 def over_weighted_lists(x):
     index, element, _, splits = lists_of(x)
-    weights = tf.abs(tf.gather(x.features[:, 0], index))
+    weights = tf.ones([tf.shape(tf.cast(index, tf.int64))[0]]) * tf.reduce_mean(x.features**2)
     inverted = sc.ops.invert_neighbors_list(tf.shape(x.features)[0], index, splits, weights)
     sums = sc.ops.reduce_subarrays_sum(inverted.neighbors_attributes, inverted.neighbors_row_splits)
-    inputs = x.features, sums, inverted.neighbors_row_splits
+    inputs = x.features, inverted.neighbors_index, sums, inverted.neighbors_row_splits
     entries = index, element, weights, splits
     return sc.ops.sparse_conv_transpose(
         tf.ones([27, 4, 4]), None, *inputs, *entries, normalize=True
