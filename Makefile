@@ -18,7 +18,7 @@ test: install
 # The GPU path, on an emulated device. `make test-emulated ON_EMULATED_GPU=tests` runs all tests there.
 ON_EMULATED_GPU ?= tests/cuda/on_device tests/test_convolution.py tests/test_devices.py \
 	tests/test_fusion.py tests/test_gradients.py tests/test_model_on_gpu.py \
-	tests/test_neighbor_lists.py tests/test_reductions.py
+	tests/test_neighbor_lists.py tests/test_reductions.py -k "not instruction_sets"
 test-emulated: install
 	$(EMULATED_PYTHON) -m pytest -n 2 --dist loadfile $(ON_EMULATED_GPU)
 

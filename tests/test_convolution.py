@@ -7,6 +7,7 @@ import tensorflow as tf
 from helpers import (
     BAD_INPUT,
     TOLERANCE,
+    WITHOUT_GPUS,
     as_float64,
     assert_close,
     random_tensor,
@@ -168,7 +169,7 @@ def test_float_types_and_scales_with_mostly_zeros(rng, dtype):
         assert_close(ours, wanted, TOLERANCE[dtype])
 
 
-def test_float_types_with_outputs_that_bypass_the_cache(rng):
+def test_float_types_with_outputs_that_bypass_the_cache(rng, on_cpu):
     voxels = random_voxels(rng, 50_000, side=50)
     features, kernel = rng.normal(size=(len(voxels), 64)), rng.normal(size=(27, 64, 64))
     expected = by_pairs(voxels, features, kernel, features)[0]
@@ -224,7 +225,11 @@ def test_ops_on_the_other_instruction_sets(instruction_set):
         sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", "-k", chosen, sys.argv[2]]))
     """
     run_python(
-        code, instruction_set, __file__.rpartition("/")[0], TFSC_INSTRUCTION_SET=instruction_set
+        code,
+        instruction_set,
+        __file__.rpartition("/")[0],
+        TFSC_INSTRUCTION_SET=instruction_set,
+        **WITHOUT_GPUS,
     )
 
 

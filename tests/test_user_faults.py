@@ -365,5 +365,6 @@ def test_tensors_built_and_shared_in_parallel(rng):
     in_datasets = tf.data.Dataset.range(16, output_type=tf.int32).map(moved, num_parallel_calls=4)
     with ThreadPoolExecutor(4) as pool:
         for shift, results in enumerate(zip(in_datasets, pool.map(moved, range(16)), strict=True)):
-            for y in results:
-                assert_close(y, moved(shift), 0)
+            for y, device in zip(results, ("CPU", None), strict=True):  # datasets run on the CPU
+                with tf.device(device):
+                    assert_close(y, moved(shift), 0)

@@ -57,7 +57,8 @@ def test_fit_save_and_export(batches, tmp_path):
     code = """
         import numpy as np, tensorflow as tf, tf_sparseconv
         assert not tf.config.list_physical_devices("GPU")
-        np.save("logits.npy", tf.saved_model.load("served").serve(dict(np.load("batch.npz"))))
+        served = tf.saved_model.load("served")
+        np.save("logits.npy", served.serve(dict(np.load("batch.npz"))))
     """
     run_python(code, cwd=tmp_path, **WITHOUT_GPUS)
     assert_close(np.load(tmp_path / "logits.npy"), logits, 1e-5)
