@@ -1,5 +1,7 @@
 """What a step costs on a GPU, in things that the emulator can count."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -84,11 +86,8 @@ def through_to_sparse(x):
 
 
 def layer_on(make, arguments=lambda x: [x], **options):
-    def use(x, made=[]):  # noqa: B006
-        made[:] = made or [make()]
-        return made[0](*arguments(x), **options)
-
-    return use
+    layer = functools.cache(make)  # made on first use, as collecting tests must not start a device
+    return lambda x: layer()(*arguments(x), **options)
 
 
 def over_weighted_lists(x):
