@@ -4,8 +4,8 @@ package(default_visibility = ["//visibility:public"])
 # What needs no TensorFlow.
 cc_library(
     name = "core",
-    srcs = glob(["cc/core/*.cc", "cc/cpu/**/*.cc"]),
-    hdrs = glob(["cc/core/*.h", "cc/cpu/**/*.h"]),
+    srcs = glob(["cc/core/*.cc", "cc/cpu/**/*.cc", "cc/operations/*.cc"]),
+    hdrs = glob(["cc/*.h", "cc/core/*.h", "cc/cpu/**/*.h", "cc/operations/*.h"]),
     textual_hdrs = glob(["cc/cpu/**/*.inc"]),
     copts = ["-std=c++17", "-O3", "-ffp-contract=fast"],
     linkopts = ["-pthread"],

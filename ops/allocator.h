@@ -3,13 +3,12 @@
 
 #include <new>
 
-#include "cc/core/array.h"
 #include "cc/cpu/block_pool.h"
+#include "cc/operations.h"
+#include "ops/switches.h"
 #include "tensorflow/core/framework/op_kernel.h"
 
 namespace tfsc::ops {
-
-namespace tf = ::tensorflow;
 
 class PooledAllocator final : public tf::Allocator {
  public:
@@ -31,11 +30,13 @@ class PooledAllocator final : public tf::Allocator {
   cpu::BlockPool pool_;
 };
 
-// Null unless the pool would do better: all of TensorFlow's allocators but the plain one have
-// theirs.
+// Null unless the pool would do better. TensorFlow's plain allocator gives large blocks back to the
+// system, and oneDNN's never does. The others, such as a GPU's, are left alone.
 inline tf::Allocator* PoolInPlaceOf(tf::Allocator* usual, size_t bytes) {
   static auto* const pool = new PooledAllocator;  // never destroyed, as tensors may outlive it
-  return bytes >= cpu::BlockPool::kLeastBytes && usual->Name() == "cpu" ? pool : nullptr;
+  if (!UsesMemoryPool() || bytes < cpu::BlockPool::kLeastBytes) return nullptr;
+  const std::string name = usual->Name();
+  return name == "cpu" || name == "mklcpu" ? pool : nullptr;
 }
 
 // TensorFlow would compute larger sizes without a check.

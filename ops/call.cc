@@ -5,150 +5,128 @@
 namespace tfsc::ops {
 namespace {
 
-tf::TensorShape ToShape(absl::Span<const int64_t> sizes) {
+using operations::ElementType;
+
+ElementType ElementTypeOf(tf::DataType dtype) {
+  static constexpr std::pair<tf::DataType, ElementType> kTypes[] = {
+      {tf::DT_FLOAT, ElementType::kFloat32},     {tf::DT_DOUBLE, ElementType::kFloat64},
+      {tf::DT_BFLOAT16, ElementType::kBfloat16}, {tf::DT_HALF, ElementType::kFloat16},
+      {tf::DT_INT8, ElementType::kInt8},         {tf::DT_UINT8, ElementType::kUint8},
+      {tf::DT_INT16, ElementType::kInt16},       {tf::DT_UINT16, ElementType::kUint16},
+      {tf::DT_INT32, ElementType::kInt32},       {tf::DT_UINT32, ElementType::kUint32},
+      {tf::DT_INT64, ElementType::kInt64},       {tf::DT_UINT64, ElementType::kUint64}};
+  for (const auto& [theirs, ours] : kTypes) {
+    if (theirs == dtype) return ours;
+  }
+  Refuse("No operation takes tensors of ", tf::DataTypeString(dtype), ".");
+}
+
+tf::TensorShape ToShape(const operations::Shape& sizes) {
   tf::TensorShape shape;
   Check(tf::TensorShape::BuildTensorShape(sizes, &shape));
   return shape;
 }
 
-void CheckWide(const tf::Tensor& tensor, const char* name, const Features& features) {
-  if (tensor.dtype() == features.wide_dtype()) return;
-  Fail(name, ": with ", tf::DataTypeString(features.dtype), " features, expected ",
-       tf::DataTypeString(features.wide_dtype()), ", but got ", tf::DataTypeString(tensor.dtype()),
-       ".");
-}
-
 }  // namespace
 
-const tf::Tensor& Call::Input(const char* name) const {
-  const tf::Tensor* tensor;
-  Check(context_->input(name, &tensor));
-  return *tensor;
+ElementType OpOutput::type() const {
+  return ElementTypeOf(context_->expected_output_dtype(index_));
 }
 
-const tf::Tensor& Call::Input(const char* name, int rank) const {
-  const tf::Tensor& tensor = Input(name);
-  Require(tensor.dims() == rank, name, ": expected rank ", rank, ", but got shape ", tensor.shape(),
-          ".");
-  return tensor;
+// Only the attr W can disagree with the type that an operation gives.
+void OpOutput::RequireType(ElementType given) const {
+  if (given != type()) Refuse("W: must be double for double features, and float for all others.");
 }
 
-std::vector<const tf::Tensor*> Call::Inputs(const char* name) const {
-  tf::OpInputList list;
-  Check(context_->input_list(name, &list));
-  std::vector<const tf::Tensor*> tensors;
-  for (int i = 0; i < list.size(); ++i) tensors.push_back(&list[i]);
-  return tensors;
-}
-
-// The input must be in host memory.
-int64_t Call::Scalar(const char* name) const { return Input(name, 0).scalar<int64_t>()(); }
-
-IntView Call::Integers(const char* name, int rank) const {
-  const tf::Tensor& tensor = Input(name, rank);
-  const IntType type = tensor.dtype() == tf::DT_UINT8   ? IntType::kUint8
-                       : tensor.dtype() == tf::DT_INT16 ? IntType::kInt16
-                       : tensor.dtype() == tf::DT_INT32 ? IntType::kInt32
-                                                        : IntType::kInt64;
-  return {tensor.data(), tensor.NumElements(), type};
-}
-
-Features Call::AsFeatures(const tf::Tensor& tensor, const char* name) {
-  Require(tensor.dims() == 2 && tensor.dim_size(1) > 0, name,
-          ": expected shape [rows, channels] with at least one channel, but got ", tensor.shape(),
-          ".");
-  const FloatType type = tensor.dtype() == tf::DT_HALF       ? FloatType::kFloat16
-                         : tensor.dtype() == tf::DT_BFLOAT16 ? FloatType::kBfloat16
-                         : tensor.dtype() == tf::DT_FLOAT    ? FloatType::kFloat32
-                                                             : FloatType::kFloat64;
-  return {tensor.data(), tensor.dim_size(0), tensor.dim_size(1), tensor.dtype(), type};
-}
-
-Features Call::AsFeatures(const tf::Tensor& tensor, const char* name, int64_t rows,
-                          int64_t channels) {
-  const Features features = AsFeatures(tensor, name);
-  Require(features.rows == rows, name, ": has ", features.rows, " rows, but must have ", rows,
-          ", one for each voxel or point.");
-  Require(channels == -1 || features.channels == channels, name, ": has ", features.channels,
-          " channels, but must have ", channels, ".");
-  return features;
-}
-
-const tf::Tensor& Call::Wide(const char* name, const Features& features) const {
-  CheckWide(Input(name), name, features);
-  return Input(name);
-}
-
-const void* Call::AsVector(const tf::Tensor& tensor, const char* name, const Features& features,
-                           int64_t length, const char* things) {
-  CheckWide(tensor, name, features);
-  Require(tensor.dims() == 1 && tensor.dim_size(0) == length, name,
-          ": expected one value for each of the ", length, " ", things, ", but got shape ",
-          tensor.shape(), ".");
-  return tensor.data();
-}
-
-const void* Call::OptionalVector(const char* name, const Features& features, int64_t length,
-                                 const char* things) const {
-  return Input(name).NumElements() == 0 ? nullptr : Vector(name, features, length, things);
-}
-
-Array<int32_t> Call::Coordinates(const char* name, int64_t rank) const {
-  const tf::Tensor& tensor = Input(name);
-  Require(tensor.dims() == 2 && tensor.dim_size(1) == 1 + rank, name, ": expected shape [N, ",
-          1 + rank, "], the batch index first, but got ", tensor.shape(), ".");
-  return backend.CheckedIndices(Integers(name, 2),
-                                {name, kInt32Min, kInt32Max, "an int32,", 1 + rank});
-}
-
-void* Call::Output(int index, absl::Span<const int64_t> shape) const {
-  const tf::TensorShape sizes = ToShape(shape);
-  if (sizes.num_elements() > kMostValues) throw std::bad_alloc();
-  const size_t bytes = sizes.num_elements() * tf::DataTypeSize(OutputType(index));
-  const tf::AllocatorAttributes wanted = context_->output_alloc_attr(index);
-  if (tf::Allocator* pool = PoolInPlaceOf(context_->device()->GetAllocator(wanted), bytes);
-      pool && wanted.scope_id == 0) {
-    const tf::Tensor pooled(pool, OutputType(index), sizes);
+void* OpOutput::Allocate(ElementType given, const operations::Shape& sizes) const {
+  RequireType(given);
+  const tf::TensorShape shape = ToShape(sizes);
+  if (shape.num_elements() > kMostValues) throw std::bad_alloc();
+  const tf::AllocatorAttributes wanted = context_->output_alloc_attr(index_);
+  tf::Allocator* const pool =
+      PoolInPlaceOf(context_->device()->GetAllocator(wanted), BytesOf(given, sizes));
+  if (pool && wanted.scope_id == 0) {
+    const tf::Tensor pooled(pool, context_->expected_output_dtype(index_), shape);
     if (!pooled.IsInitialized()) throw std::bad_alloc();
-    context_->set_output(index, pooled);
+    context_->set_output(index_, pooled);
     return pooled.data();
   }
   tf::Tensor* tensor;
-  Check(context_->allocate_output(index, sizes, &tensor));
+  Check(context_->allocate_output(index_, shape, &tensor));
   return tensor->data();
 }
 
-void* Call::OutputOver(int index, const char* input) const {
-  int first, end;
+void* OpOutput::AllocateOver(const Input& input) const {
   tf::Tensor* tensor;
-  Check(context_->op_kernel().InputRange(input, &first, &end));
-  const tf::TensorShape& shape = context_->input(first).shape();
-  return context_->forward_input_to_output_with_shape(first, index, shape, &tensor)
+  const tf::TensorShape& shape = context_->input(input.source).shape();
+  return context_->forward_input_to_output_with_shape(input.source, index_, shape, &tensor)
              ? tensor->data()
-             : Output(index, shape.dim_sizes());
+             : Allocate(input.type, input.shape);
 }
 
-void* Call::WideOutput(int index, const Features& features, absl::Span<const int64_t> shape) const {
-  Require(OutputType(index) == features.wide_dtype(),
-          "W: must be double for double features, and float for all others.");
-  return Output(index, shape);
+void OpOutput::Repeat(Backend&, const Input& input) const {
+  RequireType(input.type);
+  context_->set_output(index_, context_->input(input.source));
 }
 
-tf::Tensor& Call::HostScalar(int index) const {
+void OpOutput::Share(Backend& backend, ElementType given, const operations::Shape& shape,
+                     const std::shared_ptr<void>& block) const {
+  const auto* held = std::get_deleter<HeldBytes>(block);  // null if empty, or decoded from a file
+  if (!held) return Output::Share(backend, given, shape, block);
+  RequireType(given);
+  tf::Tensor view;
+  Check(view.BitcastFrom(held->tensor.Slice(0, BytesOf(given, shape)),
+                         context_->expected_output_dtype(index_), ToShape(shape)));
+  context_->set_output(index_, view);
+}
+
+std::pair<int, int> Call::Range(const char* name) const {
+  int first, end;
+  Check(context_->op_kernel().InputRange(name, &first, &end));
+  return {first, end};
+}
+
+Input Call::Unpack(int index, const char* name) const {
+  const tf::Tensor& tensor = context_->input(index);
+  const auto sizes = tensor.shape().dim_sizes();
+  return {name, ElementTypeOf(tensor.dtype()), {sizes.begin(), sizes.end()}, tensor.data(), index};
+}
+
+Input Call::In(const char* name, const char* label) const {
+  return Unpack(Range(name).first, label ? label : name);
+}
+
+std::vector<Input> Call::InList(const char* name, const char* label) const {
+  std::vector<Input> inputs;
+  for (auto [next, end] = Range(name); next < end; ++next) {
+    inputs.push_back(Unpack(next, label ? label : name));
+  }
+  return inputs;
+}
+
+const tf::Tensor& Call::WithRank(const char* name, int rank) const {
+  const tf::Tensor& tensor = context_->input(Range(name).first);
+  if (tensor.dims() == rank) return tensor;
+  Refuse(name, ": expected rank ", rank, ", but got shape ", tensor.shape().DebugString(), ".");
+}
+
+int64_t Call::HostScalar(const char* name) const { return WithRank(name, 0).scalar<int64_t>()(); }
+
+std::vector<double> Call::HostVector(const char* name) const {
+  const auto values = WithRank(name, 1).flat<double>();
+  return {values.data(), values.data() + values.size()};
+}
+
+void Call::Forward(int index, const char* input) const {
+  context_->set_output(index, context_->input(Range(input).first));
+}
+
+tf::Tensor& Call::HostOutput(int index) const {
   tf::AllocatorAttributes on_host;
   on_host.set_on_host(true);
   tf::Tensor* tensor;
   Check(context_->allocate_output(index, {}, &tensor, on_host));
   return *tensor;
-}
-
-void Call::ShareBlock(int index, std::shared_ptr<void> block, size_t bytes,
-                      absl::Span<const int64_t> shape) const {
-  const auto* held = std::get_deleter<HeldBytes>(block);  // null if empty, or decoded from a file
-  if (!held) return backend.Copy(block.get(), bytes, Output(index, shape));
-  tf::Tensor view;
-  Check(view.BitcastFrom(held->tensor.Slice(0, bytes), OutputType(index), ToShape(shape)));
-  context_->set_output(index, view);
 }
 
 }  // namespace tfsc::ops

@@ -1,35 +1,36 @@
-// One run of an op: its checked inputs, its outputs and its back end. Everything here throws.
+// One run of an op: unpacks its inputs for an operation, and takes the results. Everything throws.
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "cc/core/backend.h"
-#include "cc/core/error.h"
+#include "cc/operations.h"
 #include "ops/handle.h"
+#include "ops/status.h"
 #include "tensorflow/core/framework/op_kernel.h"
 
 namespace tfsc::ops {
 
-namespace tf = ::tensorflow;
+using operations::Input;
 
-// A failure that TensorFlow reported, on its way back to TensorFlow.
-struct StatusError {
-  absl::Status status;
-};
+class OpOutput final : public operations::Output {
+ public:
+  OpOutput(tf::OpKernelContext* context, int index) : context_(context), index_(index) {}
 
-inline void Check(absl::Status status) {
-  if (!status.ok()) throw StatusError{std::move(status)};
-}
+  void* Allocate(operations::ElementType type, const operations::Shape& shape) const override;
+  void* AllocateOver(const Input& input) const override;
+  void Repeat(Backend& backend, const Input& input) const override;
+  void Share(Backend& backend, operations::ElementType type, const operations::Shape& shape,
+             const std::shared_ptr<void>& block) const override;
 
-struct Features {
-  const void* data;
-  int64_t rows;
-  int64_t channels;
-  tf::DataType dtype;
-  FloatType type;
+  // What the op's definition says.
+  operations::ElementType type() const;
 
-  tf::DataType wide_dtype() const { return dtype == tf::DT_DOUBLE ? dtype : tf::DT_FLOAT; }
+ private:
+  void RequireType(operations::ElementType given) const;
+
+  tf::OpKernelContext* context_;
+  int index_;
 };
 
 class Call {
@@ -38,76 +39,52 @@ class Call {
 
   Backend& backend;
 
-  const tf::Tensor& Input(const char* name) const;
-  const tf::Tensor& Input(const char* name, int rank) const;
-  std::vector<const tf::Tensor*> Inputs(const char* name) const;
-  int64_t Scalar(const char* name) const;
-  IntView Integers(const char* name, int rank) const;
-
-  // A matrix with at least one channel.
-  static Features AsFeatures(const tf::Tensor& tensor, const char* name);
-  // The same, with a given number of rows and, unless that is -1, of channels.
-  static Features AsFeatures(const tf::Tensor& tensor, const char* name, int64_t rows,
-                             int64_t channels);
-  Features GetFeatures(const char* name) const { return AsFeatures(Input(name), name); }
-  Features GetFeatures(const char* name, int64_t rows, int64_t channels = -1) const {
-    return AsFeatures(Input(name), name, rows, channels);
-  }
-
-  // Any tensor of the features' wide type.
-  const tf::Tensor& Wide(const char* name, const Features& features) const;
-  // A wide vector with a value for each of `length` things.
-  const void* Vector(const char* name, const Features& features, int64_t length,
-                     const char* things) const {
-    return AsVector(Input(name), name, features, length, things);
-  }
-  static const void* AsVector(const tf::Tensor& tensor, const char* name, const Features& features,
-                              int64_t length, const char* things);
-  // The same, or null if the tensor is empty.
-  const void* OptionalVector(const char* name, const Features& features, int64_t length,
-                             const char* things) const;
-
-  // An int32 copy of [N, 1 + rank] integers.
-  Array<int32_t> Coordinates(const char* name, int64_t rank) const;
-
-  // What a handle holds or, if that was made on another device, its copy on this one.
-  template <class T>
-  T& Unwrap(const tf::Tensor& tensor, const char* name) const {
-    const Handle<T>* handle =
-        tensor.dims() == 0 ? tensor.scalar<tf::Variant>()().get<Handle<T>>() : nullptr;
-    Require(handle && handle->value, name, ": expected a scalar that holds a ", HandleName<T>(),
-            ".");
-    return handle->value->On(backend);
-  }
+  // Errors call an input by its name, or else by `label`.
+  Input In(const char* name, const char* label = nullptr) const;
+  std::vector<Input> InList(const char* name, const char* label = nullptr) const;
+  // These two must be in host memory.
+  int64_t HostScalar(const char* name) const;
+  std::vector<double> HostVector(const char* name) const;
 
   template <class T>
   T& Get(const char* name) const {
-    return Unwrap<T>(Input(name), name);
+    return *GetList<T>(name)[0];
   }
 
-  void* Output(int index, absl::Span<const int64_t> shape) const;
-  // With the input's shape, and in its memory if nothing else needs that.
-  void* OutputOver(int index, const char* input) const;
-  void* WideOutput(int index, const Features& features, absl::Span<const int64_t> shape) const;
-  void Forward(int index, const char* input) const { context_->set_output(index, Input(input)); }
-
-  // Hands out an array without copying it. TensorFlow will not write to it while it lives.
+  // What a list of handles holds.
   template <class T>
-  void Share(int index, const Array<T>& array, absl::Span<const int64_t> shape) const {
-    ShareBlock(index, array.block(), array.size() * sizeof(T), shape);
+  std::vector<T*> GetList(const char* name) const {
+    std::vector<T*> values;
+    for (auto [next, end] = Range(name); next < end; ++next) {
+      const tf::Tensor& tensor = context_->input(next);
+      const Handle<T>* handle =
+          tensor.dims() == 0 ? tensor.scalar<tf::Variant>()().get<Handle<T>>() : nullptr;
+      if (!handle || !handle->value) {
+        Refuse(name, ": expected a scalar that holds a ", HandleName<T>(), ".");
+      }
+      values.push_back(handle->value.get());
+    }
+    return values;
+  }
+
+  OpOutput Out(int index) const { return {context_, index}; }
+  void Forward(int index, const char* input) const;
+
+  template <class T>
+  void OutScalar(int index, T value) const {
+    HostOutput(index).scalar<T>()() = std::move(value);
   }
 
   template <class T>
-  void OutputHandle(int index, std::shared_ptr<T> value) const {
-    HostScalar(index).scalar<tf::Variant>()() = Handle<T>{std::move(value)};
+  void OutHandle(int index, std::shared_ptr<T> value) const {
+    OutScalar<tf::Variant>(index, Handle<T>{std::move(value)});
   }
-
-  tf::Tensor& HostScalar(int index) const;
-  tf::DataType OutputType(int index) const { return context_->expected_output_dtype(index); }
 
  private:
-  void ShareBlock(int index, std::shared_ptr<void> block, size_t bytes,
-                  absl::Span<const int64_t> shape) const;
+  std::pair<int, int> Range(const char* name) const;
+  Input Unpack(int index, const char* name) const;
+  const tf::Tensor& WithRank(const char* name, int rank) const;
+  tf::Tensor& HostOutput(int index) const;
 
   tf::OpKernelContext* context_;
 };

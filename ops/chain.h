@@ -7,11 +7,9 @@ namespace tfsc::ops {
 
 #define TFSC_CHAIN_ARGUMENTS Input("residual: R * T").Attr("R: int >= 0").Attr("then_relu: bool")
 
-// Null if there is none.
-inline const void* Residual(const Call& call, int64_t rows, int64_t channels) {
-  const auto residuals = call.Inputs("residual");
-  if (residuals.empty()) return nullptr;
-  return Call::AsFeatures(*residuals[0], "operands", rows, channels).data;
+inline operations::Ending EndingOf(const Call& call, bool relu) {
+  const std::vector<Input> residuals = call.InList("residual", "operands");
+  return {residuals.empty() ? std::nullopt : std::optional(residuals[0]), relu};
 }
 
 }  // namespace tfsc::ops

@@ -17,7 +17,7 @@
 
 namespace tfsc::ops {
 
-class IntraOpPool final : public cpu::ThreadPool {
+class IntraOpPool final : public cpu::QueuedPool {
  public:
   explicit IntraOpPool(tf::OpKernelContext* context)
       : pool_(context->device()->tensorflow_cpu_worker_threads()),

@@ -7,8 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "ops/call.h"
-#include "ops/kernel.h"
+#include "ops/switches.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/graph/algorithm.h"
@@ -51,7 +50,7 @@ bool WaitsFor(const tf::Node* node, const tf::Node* source) {
 class Chain {
  public:
   explicit Chain(tf::Node* head)
-      : nodes_{head}, is_convolution_(head->type_string() == "TfscConv") {
+      : nodes_{head}, is_convolution_(head->type_string() != "TfscBatchNorm") {
     relu_ = !is_convolution_ && HasRelu(head);
     if (const tf::Edge* edge = Next("TfscBatchNorm"); edge && is_convolution_) {
       TakeNormalization(edge);
@@ -72,8 +71,7 @@ class Chain {
   void JoinIn(tf::Graph& graph) const {
     if (nodes_.size() == 1) return;
     tf::Node *const head = nodes_.front(), *const last = nodes_.back(), *joined;
-    tf::NodeBuilder builder(last->name(),
-                            is_convolution_ ? "_TfscConvChain" : "_TfscBatchNormChain");
+    tf::NodeBuilder builder(last->name(), "_" + head->type_string() + "Chain");
     for (int i = 0; i < head->num_inputs(); ++i) builder.Input(InputOf(head, i));
     for (const auto& [name, value] : head->attrs()) {
       if (name[0] != '_') builder.Attr(name, value);
@@ -144,10 +142,10 @@ class FusionPass final : public tf::GraphOptimizationPass {
     if (!options.graph) return absl::OkStatus();
     tf::Graph& graph = **options.graph;
     return Guard([&] {
-      for (const char* type : {"TfscConv", "TfscBatchNorm"}) {
+      for (const char* type : {"TfscConv", "TfscQuantizedConv", "TfscBatchNorm"}) {
         for (int id = 0; id < graph.num_node_ids(); ++id) {
           tf::Node* const node = graph.FindNodeId(id);
-          if (node && node->type_string() == type) Chain(node).JoinIn(graph);
+          if (node && node->type_string() == type && UsesFusion()) Chain(node).JoinIn(graph);
         }
       }
     });

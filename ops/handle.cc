@@ -1,6 +1,5 @@
 #include "ops/handle.h"
 
-#include "cc/core/encoding.h"
 #include "cc/cpu/memory.h"
 #include "ops/kernel.h"
 #include "tensorflow/core/framework/variant_encode_decode.h"
@@ -25,16 +24,16 @@ tf::Tensor ToTensor(const Array<T>& values) {
 }
 
 template <class T>
-Array<T> ToArray(Backend& host, const tf::Tensor& tensor) {
+Array<T> ToArray(Allocator& host, const tf::Tensor& tensor) {
   const Array<T> values(host, tensor.NumElements());
-  host.Copy(tensor.data(), values.size() * sizeof(T), values.data());
+  std::copy_n(tensor.flat<T>().data(), values.size(), values.data());
   return values;
 }
 
-Encoding::value_type ToPart(Backend& host, const tf::Tensor& tensor) {
+operations::Encoding::value_type ToPart(Allocator& host, const tf::Tensor& tensor) {
   if (tensor.dtype() == tf::DT_INT32) return ToArray<int32_t>(host, tensor);
   if (tensor.dtype() == tf::DT_INT64) return ToArray<int64_t>(host, tensor);
-  Require(tensor.dtype() == tf::DT_DOUBLE, "handle: a part is of the wrong type.");
+  if (tensor.dtype() != tf::DT_DOUBLE) Refuse("handle: a part is of the wrong type.");
   return ToArray<double>(host, tensor);
 }
 
@@ -71,7 +70,7 @@ void Handle<T>::Encode(tf::VariantTensorData* data) const {
   if (!value) return;
   const absl::Status status = Guard([&] {
     Host host;
-    for (const auto& part : tfsc::Encode(host.backend, value->On(host.backend))) {
+    for (const auto& part : operations::Encode(host.backend, *value)) {
       *data->add_tensors() = std::visit([](const auto& values) { return ToTensor(values); }, part);
     }
   });
@@ -85,9 +84,9 @@ bool Handle<T>::Decode(const tf::VariantTensorData& data) {
   if (data.tensors_size() == 0) return true;
   const absl::Status status = Guard([&] {
     Host host;
-    Encoding parts;
+    operations::Encoding parts;
     for (const tf::Tensor& tensor : data.tensors()) parts.push_back(ToPart(host.backend, tensor));
-    tfsc::Decode(host.backend, parts, value);
+    operations::Decode(host.backend, parts, value);
   });
   if (!status.ok()) LOG(ERROR) << "Cannot decode a " << TypeName() << ": " << status;
   return status.ok();
@@ -96,8 +95,10 @@ bool Handle<T>::Decode(const tf::VariantTensorData& data) {
 template struct Handle<Manager>;
 template struct Handle<Map>;
 template struct Handle<PointCloud>;
+template struct Handle<Segments>;
 
 [[maybe_unused]] static const bool kHandlesRegistered =
-    (RegisterVariant<Manager>(), RegisterVariant<Map>(), RegisterVariant<PointCloud>(), true);
+    (RegisterVariant<Manager>(), RegisterVariant<Map>(), RegisterVariant<PointCloud>(),
+     RegisterVariant<Segments>(), true);
 
 }  // namespace tfsc::ops

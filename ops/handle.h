@@ -1,12 +1,11 @@
-// Managers, maps and point clouds travel through a graph as scalar variant tensors.
+// Managers, maps, point clouds and segments travel through a graph as scalar variant tensors.
 #pragma once
 
 #include <memory>
 #include <string>
 #include <type_traits>
 
-#include "cc/core/manager.h"
-#include "cc/core/point_cloud.h"
+#include "cc/operations.h"
 #include "tensorflow/core/framework/variant.h"
 #include "tensorflow/core/framework/variant_tensor_data.h"
 
@@ -14,9 +13,10 @@ namespace tfsc::ops {
 
 template <class T>
 constexpr const char* HandleName() {
-  return std::is_same_v<T, Manager> ? "tfsc::Manager"
-         : std::is_same_v<T, Map>   ? "tfsc::Map"
-                                    : "tfsc::PointCloud";
+  return std::is_same_v<T, Manager>    ? "tfsc::Manager"
+         : std::is_same_v<T, Map>      ? "tfsc::Map"
+         : std::is_same_v<T, Segments> ? "tfsc::Segments"
+                                       : "tfsc::PointCloud";
 }
 
 // Copies share the value. A handle with none is the "zero" that autodiff asks for.
@@ -33,5 +33,6 @@ struct Handle {
 extern template struct Handle<Manager>;
 extern template struct Handle<Map>;
 extern template struct Handle<PointCloud>;
+extern template struct Handle<Segments>;
 
 }  // namespace tfsc::ops

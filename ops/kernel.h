@@ -1,14 +1,17 @@
 // The one OpKernel template. An op is a struct whose members are its attrs, with a Run method.
 #pragma once
 
-#include <new>
+#include <map>
 #include <optional>
-#include <stdexcept>
+#include <string>
 
 #include "ops/device.h"
 #include "tensorflow/core/framework/op.h"
 
 namespace tfsc::ops {
+
+using operations::Offsets;
+using operations::Stride;
 
 // The base of every op. Attrs can be read only while the op's members are being initialised.
 struct Op {
@@ -20,24 +23,13 @@ struct Op {
     Check(construction->GetAttr(name, &value));
     return value;
   }
-};
 
-// No exception may reach TensorFlow.
-template <class Body>
-absl::Status Guard(const Body& body) {
-  try {
-    body();
-    return absl::OkStatus();
-  } catch (const StatusError& error) {
-    return error.status;
-  } catch (const std::invalid_argument& error) {
-    return absl::InvalidArgumentError(error.what());
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("Out of memory.");
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
+  // For a string attr. The op's definition allows only these.
+  template <class T>
+  T Choice(const char* name, const std::map<std::string, T>& options) const {
+    return options.at(Attr<std::string>(name));
   }
-}
+};
 
 template <class Device, class SomeOp>
 class Kernel final : public tf::OpKernel {

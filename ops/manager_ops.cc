@@ -1,12 +1,10 @@
-// Ops that make coordinate managers and ask them about their voxels.
+// Ops that make coordinate managers and ask them about their voxels. See cc/operations.h.
 #include "ops/kernel.h"
 #include "ops/shapes.h"
 
 namespace tfsc::ops {
 namespace {
 
-// A manager rooted at `coordinates`, and the root row that each given row became.
-// A `batch_size` of -1 means the largest batch index plus one.
 REGISTER_OP("TfscManager")
     .Input("coordinates: I")
     .Input("batch_size: int64")
@@ -25,11 +23,9 @@ struct ManagerOp : Op {
   bool merge_duplicates = Attr<bool>("merge_duplicates");
 
   void Run(const Call& call) const {
-    const auto [manager, rows] =
-        Manager::Create(call.backend, call.Coordinates("coordinates", stride.size()), stride,
-                        call.Scalar("batch_size"), merge_duplicates);
-    call.OutputHandle(0, manager);
-    call.Share(1, rows, {rows.size()});
+    call.OutHandle(
+        0, operations::MakeManager(call.backend, call.In("coordinates"), stride,
+                                   call.HostScalar("batch_size"), merge_duplicates, call.Out(1)));
   }
 };
 TFSC_REGISTER_KERNEL_WITH("TfscManager", .HostMemory("batch_size"), ManagerOp);
@@ -50,8 +46,7 @@ struct CoordinatesOp : Op {
   Stride stride = Attr<Stride>("tensor_stride");
 
   void Run(const Call& call) const {
-    const auto set = call.Get<Manager>("manager").Set(call.backend, stride);
-    call.Share(0, set->coordinates, {set->size, set->columns()});
+    operations::GetCoordinates(call.backend, call.Get<Manager>("manager"), stride, call.Out(0));
   }
 };
 TFSC_REGISTER_KERNEL("TfscCoordinates", CoordinatesOp);
@@ -67,8 +62,8 @@ struct VoxelCountOp : Op {
   Stride stride = Attr<Stride>("tensor_stride");
 
   void Run(const Call& call) const {
-    const auto set = call.Get<Manager>("manager").Set(call.backend, stride);
-    call.HostScalar(0).scalar<int64_t>()() = set->size;
+    call.OutScalar<int64_t>(
+        0, operations::CountVoxels(call.backend, call.Get<Manager>("manager"), stride));
   }
 };
 TFSC_REGISTER_KERNEL_WITH("TfscVoxelCount", .HostMemory("count"), VoxelCountOp);
@@ -80,12 +75,11 @@ REGISTER_OP("TfscBatchSize")
 
 struct BatchSizeOp : Op {
   void Run(const Call& call) const {
-    call.HostScalar(0).scalar<int32_t>()() = call.Get<Manager>("manager").batch_size();
+    call.OutScalar<int32_t>(0, operations::BatchSize(call.Get<Manager>("manager")));
   }
 };
 TFSC_REGISTER_KERNEL_WITH("TfscBatchSize", .HostMemory("batch_size"), BatchSizeOp);
 
-// The row of each of `coordinates`, or -1.
 REGISTER_OP("TfscFind")
     .Input("manager: variant")
     .Input("coordinates: I")
@@ -101,14 +95,12 @@ struct FindOp : Op {
   Stride stride = Attr<Stride>("tensor_stride");
 
   void Run(const Call& call) const {
-    const auto set = call.Get<Manager>("manager").Set(call.backend, stride);
-    const auto rows = call.backend.Find(*set, call.Coordinates("coordinates", set->rank()), false);
-    call.Share(0, rows, {rows.size()});
+    operations::FindRows(call.backend, call.Get<Manager>("manager"), stride, call.In("coordinates"),
+                         call.Out(0));
   }
 };
 TFSC_REGISTER_KERNEL("TfscFind", FindOp);
 
-// For each row at `in_stride`, the row at `out_stride` whose cell holds it.
 REGISTER_OP("TfscParentRows")
     .Input("manager: variant")
     .Attr("in_stride: list(int)")
@@ -121,13 +113,12 @@ struct ParentRowsOp : Op {
   Stride out_stride = Attr<Stride>("out_stride");
 
   void Run(const Call& call) const {
-    const auto rows = call.Get<Manager>("manager").ParentRows(call.backend, in_stride, out_stride);
-    call.Share(0, rows, {rows.size()});
+    operations::FindParentRows(call.backend, call.Get<Manager>("manager"), in_stride, out_stride,
+                               call.Out(0));
   }
 };
 TFSC_REGISTER_KERNEL("TfscParentRows", ParentRowsOp);
 
-// See Manager::Expand. `offsets` is [K, D], flattened.
 REGISTER_OP("TfscExpand")
     .Input("manager: variant")
     .Attr("in_stride: list(int)")
@@ -144,13 +135,12 @@ struct ExpandOp : Op {
   std::vector<int64_t> out_shape = Attr<std::vector<int64_t>>("out_shape");
 
   void Run(const Call& call) const {
-    call.OutputHandle(0, call.Get<Manager>("manager").Expand(call.backend, in_stride, out_stride,
-                                                             offsets, out_shape));
+    call.OutHandle(0, operations::Expand(call.backend, call.Get<Manager>("manager"), in_stride,
+                                         out_stride, offsets, out_shape));
   }
 };
 TFSC_REGISTER_KERNEL("TfscExpand", ExpandOp);
 
-// See Manager::Union.
 REGISTER_OP("TfscUnion")
     .Input("managers: N * variant")
     .Attr("N: int >= 1")
@@ -162,11 +152,7 @@ struct UnionOp : Op {
   Stride stride = Attr<Stride>("tensor_stride");
 
   void Run(const Call& call) const {
-    std::vector<Manager*> managers;
-    for (const tf::Tensor* tensor : call.Inputs("managers")) {
-      managers.push_back(&call.Unwrap<Manager>(*tensor, "managers"));
-    }
-    call.OutputHandle(0, Manager::Union(call.backend, managers, stride));
+    call.OutHandle(0, operations::Unite(call.backend, call.GetList<Manager>("managers"), stride));
   }
 };
 TFSC_REGISTER_KERNEL("TfscUnion", UnionOp);

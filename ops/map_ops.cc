@@ -1,11 +1,10 @@
-// Ops that make maps and read them out.
+// Ops that make maps and read them out. See cc/operations.h.
 #include "ops/kernel.h"
 #include "ops/shapes.h"
 
 namespace tfsc::ops {
 namespace {
 
-// The pairs with in[i] = out[o] + offsets[k] * (the finer stride). `offsets` is [K, D], flattened.
 REGISTER_OP("TfscKernelMap")
     .Input("in_manager: variant")
     .Input("out_manager: variant")
@@ -22,12 +21,12 @@ struct KernelMapOp : Op {
 
   void Run(const Call& call) const {
     Manager &in = call.Get<Manager>("in_manager"), &out = call.Get<Manager>("out_manager");
-    call.OutputHandle(0, in.KernelMap(call.backend, in_stride, out, out_stride, offsets));
+    call.OutHandle(
+        0, operations::MakeKernelMap(call.backend, in, in_stride, out, out_stride, offsets));
   }
 };
 TFSC_REGISTER_KERNEL("TfscKernelMap", KernelMapOp);
 
-// The map that puts one manager's rows in another's order. It fails unless their voxels are equal.
 REGISTER_OP("TfscAlignment")
     .Input("in_manager: variant")
     .Input("out_manager: variant")
@@ -40,12 +39,11 @@ struct AlignmentOp : Op {
 
   void Run(const Call& call) const {
     Manager &in = call.Get<Manager>("in_manager"), &out = call.Get<Manager>("out_manager");
-    call.OutputHandle(0, in.Alignment(call.backend, stride, out));
+    call.OutHandle(0, operations::MakeAlignment(call.backend, in, out, stride));
   }
 };
 TFSC_REGISTER_KERNEL("TfscAlignment", AlignmentOp);
 
-// Each voxel reads the row of its batch item.
 REGISTER_OP("TfscBatchMap")
     .Input("manager: variant")
     .Attr("tensor_stride: list(int)")
@@ -56,12 +54,11 @@ struct BatchMapOp : Op {
   Stride stride = Attr<Stride>("tensor_stride");
 
   void Run(const Call& call) const {
-    call.OutputHandle(0, call.Get<Manager>("manager").BatchMap(call.backend, stride));
+    call.OutHandle(0, operations::MakeBatchMap(call.backend, call.Get<Manager>("manager"), stride));
   }
 };
 TFSC_REGISTER_KERNEL("TfscBatchMap", BatchMapOp);
 
-// Output row o reads row `rows[o]` of the `inputs` rows, or none where that is -1.
 REGISTER_OP("TfscGatherMap")
     .Input("rows: I")
     .Input("inputs: int64")
@@ -71,17 +68,12 @@ REGISTER_OP("TfscGatherMap")
 
 struct GatherMapOp : Op {
   void Run(const Call& call) const {
-    const int64_t inputs = call.Scalar("inputs");
-    Require(inputs >= 0 && inputs <= kMaxRows, "inputs: expected 0 to ", kMaxRows, ", but got ",
-            inputs, ".");
-    const auto rows =
-        call.backend.CheckedIndices(call.Integers("rows", 1), {"rows", -1, inputs - 1, "a row"});
-    call.OutputHandle(0, Map::FromTable(call.backend, rows, 1, inputs));
+    call.OutHandle(
+        0, operations::MakeGatherMap(call.backend, call.In("rows"), call.HostScalar("inputs")));
   }
 };
 TFSC_REGISTER_KERNEL_WITH("TfscGatherMap", .HostMemory("inputs"), GatherMapOp);
 
-// A map as neighbour lists. The kernel index is empty where the map has no kernel.
 REGISTER_OP("TfscMapLists")
     .Input("map: variant")
     .Attr("reverse: bool = false")
@@ -94,10 +86,8 @@ struct MapListsOp : Op {
   bool reverse = Attr<bool>("reverse");
 
   void Run(const Call& call) const {
-    const Lists& lists = call.Get<Map>("map").GetLists(call.backend, reverse);
-    call.Share(0, lists.index, {lists.index.size()});
-    call.Share(1, lists.element, {lists.element.size()});
-    call.Share(2, lists.row_splits, {lists.row_splits.size()});
+    operations::GetLists(call.backend, {call.Get<Map>("map"), reverse}, call.Out(0), call.Out(1),
+                         call.Out(2));
   }
 };
 TFSC_REGISTER_KERNEL("TfscMapLists", MapListsOp);

@@ -1,4 +1,4 @@
-// Ops that tie continuous positions to voxels.
+// Ops that tie continuous positions to voxels. See cc/operations.h.
 #include "ops/kernel.h"
 #include "ops/shapes.h"
 
@@ -21,26 +21,14 @@ REGISTER_OP("TfscPoints")
 
 struct PointsOp : Op {
   void Run(const Call& call) const {
-    const tf::Tensor& given = call.Input("positions", 2);
-    const auto sizes = call.Input("voxel_size", 1).flat<double>();
-    Require(given.dim_size(1) == sizes.size(), "positions: expected shape [N, ", sizes.size(),
-            "], but got ", given.shape(), ".");
-    const IntView batch_index = call.Integers("batch_index", 1);
-    Require(batch_index.size == given.dim_size(0), "batch_index: has ", batch_index.size,
-            " entries, but positions has ", given.dim_size(0), " rows.");
-    const Array<double> positions(call.backend, given.NumElements());
-    call.backend.Copy(given.data(), given.TotalBytes(), positions.data());
-    const auto cloud = std::make_shared<PointCloud>(
-        call.backend, positions,
-        call.backend.CheckedIndices(batch_index, {"batch_index", 0, kMaxBatchSize - 1, "an index"}),
-        std::vector<double>(sizes.data(), sizes.data() + sizes.size()));
-    call.OutputHandle(0, cloud);
-    call.OutputHandle(1, cloud->manager());
+    const auto cloud = operations::MakePointCloud(
+        call.backend, call.In("positions"), call.In("batch_index"), call.HostVector("voxel_size"));
+    call.OutHandle(0, cloud);
+    call.OutHandle(1, operations::VoxelsOf(*cloud));
   }
 };
 TFSC_REGISTER_KERNEL_WITH("TfscPoints", .HostMemory("voxel_size"), PointsOp);
 
-// See PointCloud::VoxelMap.
 REGISTER_OP("TfscPointMap")
     .Input("points: variant")
     .Input("manager: variant")
@@ -54,8 +42,8 @@ struct PointMapOp : Op {
   bool linear = Attr<bool>("linear");
 
   void Run(const Call& call) const {
-    call.OutputHandle(0, call.Get<PointCloud>("points").VoxelMap(
-                             call.backend, call.Get<Manager>("manager"), stride, linear));
+    call.OutHandle(0, operations::MakePointMap(call.backend, call.Get<PointCloud>("points"),
+                                               call.Get<Manager>("manager"), stride, linear));
   }
 };
 TFSC_REGISTER_KERNEL("TfscPointMap", PointMapOp);
@@ -79,12 +67,8 @@ struct CornerWeightsOp : Op {
   Stride stride = Attr<Stride>("tensor_stride");
 
   void Run(const Call& call) const {
-    PointCloud& cloud = call.Get<PointCloud>("points");
-    const auto type =
-        call.OutputType(0) == tf::DT_DOUBLE ? FloatType::kFloat64 : FloatType::kFloat32;
-    const auto weights = cloud.CornerWeights(call.backend, stride, type);
-    call.GetFeatures("scaled_positions", cloud.size(), stride.size());
-    call.Share(0, weights, {cloud.size(), int64_t{1} << stride.size()});
+    operations::GetCornerWeights(call.backend, call.Get<PointCloud>("points"), stride,
+                                 call.In("scaled_positions"), call.Out(0).type(), call.Out(0));
   }
 };
 TFSC_REGISTER_KERNEL("TfscCornerWeights", CornerWeightsOp);

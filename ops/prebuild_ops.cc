@@ -21,12 +21,7 @@ struct PrebuildOp : Op {
 
   void Run(const Call& call) const {
     call.Get<Manager>("manager");
-    Map& map = call.Get<Map>("map");
-    if (convolution) {
-      map.GetPlan(call.backend, reverse);
-    } else {
-      map.GetLists(call.backend, reverse);
-    }
+    operations::Prebuild(call.backend, {call.Get<Map>("map"), reverse}, convolution);
     call.Forward(0, "manager");
   }
 };

@@ -28,6 +28,13 @@ inline absl::Status UnknownVectors(Shapes* c) {
   return absl::OkStatus();
 }
 
+inline absl::Status FeaturesAndTwoVectors(Shapes* c) {
+  c->set_output(0, c->input(0));
+  c->set_output(1, c->Vector(InputSize(c, 0, 1)));
+  c->set_output(2, c->Vector(InputSize(c, 0, 1)));
+  return absl::OkStatus();
+}
+
 // Any number of rows, with the channels of the first input.
 inline absl::Status SameChannels(Shapes* c) {
   c->set_output(0, c->Matrix(c->UnknownDim(), InputSize(c, 0, 1)));

@@ -68,6 +68,10 @@ inline constexpr int64_t SizeOf(FloatType type) {
   return type == FloatType::kFloat64 ? 8 : type == FloatType::kFloat32 ? 4 : 2;
 }
 
+inline constexpr FloatType WideType(FloatType type) {
+  return type == FloatType::kFloat64 ? type : FloatType::kFloat32;
+}
+
 inline constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }

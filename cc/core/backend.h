@@ -1,5 +1,5 @@
 // All that a device must provide. Pointers refer to that device's memory unless stated otherwise.
-// Callers check shapes; a back end checks values. Results never depend on the thread count.
+// The operations check shapes; a back end checks values. Results never depend on the thread count.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,15 @@
 #include <vector>
 
 #include "cc/core/array.h"
+#include "cc/core/attention.h"
+#include "cc/core/continuous.h"
 #include "cc/core/coordinate_set.h"
 #include "cc/core/place.h"
+#include "cc/core/search.h"
 
 namespace tfsc {
+
+struct Curve;
 
 // For each output row, the input rows that it reads.
 struct Lists {
@@ -67,6 +72,9 @@ struct Convolution {
   const void* features = nullptr;
   const void* filter = nullptr;   // wide [K, in / groups, out]
   bool transpose_filter = false;  // then [K, out / groups, in]
+  // If this is set, the filter is int8 times a float32 for each output channel. That allows only
+  // Convolve, without groups, transposing, edge scales or float64.
+  const void* filter_scale = nullptr;
   const void* input_scale = nullptr;
   const void* edge_scale = nullptr;
   const void* output_scale = nullptr;
@@ -251,13 +259,37 @@ class Backend : public Allocator {
   virtual void Normalize(const Normalization& norm, void* output) = 0;
   virtual void NormalizeBackward(const Normalization& norm,
                                  const NormalizationGradient& gradient) = 0;
-};
 
-inline Array<int32_t> GatherCells(Backend& backend, const Array<int32_t>& from, int64_t columns,
-                                  const Array<int32_t>& rows) {
-  const Array<int32_t> to(backend, rows.size() * columns);
-  backend.GatherRows(from.data(), columns * sizeof(int32_t), rows, to.data());
-  return to;
-}
+  // Steps that act on each row by itself. Their results may be in place, as above.
+
+  virtual void NormalizeRows(const RowNormalization& norm, void* output) = 0;
+  virtual void NormalizeRowsBackward(const RowNormalization& norm,
+                                     const NormalizationGradient& gradient) = 0;
+  // x * P(a standard normal < x) or, given the output's gradient, that times the slope.
+  virtual void Gelu(FloatType type, const void* features, const void* output_gradient,
+                    int64_t count, void* output) = 0;
+
+  // Attention.
+
+  // Fills whichever of `codes` and `words` is not null, as Curve::Write does.
+  virtual void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
+                          int32_t* words) = 0;
+  virtual void Attend(const Attention& attention, void* output, void* log_sums) = 0;
+  virtual void AttendBackward(const Attention& attention, const AttentionGradient& gradient) = 0;
+
+  // Points.
+
+  virtual Neighbors FindNeighbors(const Search& search) = 0;
+  // Writes [edges, 3] coordinates, in filter elements along x, y and z.
+  virtual void PlacePairs(const Placement& placement, void* coordinates) = 0;
+  virtual void PlacePairsBackward(const Placement& placement,
+                                  const PlacementGradient& gradient) = 0;
+  virtual void ConvolveContinuously(const ContinuousConvolution& conv, void* output) = 0;
+  virtual void ContinuousFilterGradient(const ContinuousConvolution& conv,
+                                        const void* output_gradient, void* filter_gradient) = 0;
+  virtual void ContinuousEdgeGradients(const ContinuousConvolution& conv,
+                                       const void* output_gradient, void* of_scales,
+                                       void* of_coordinates) = 0;
+};
 
 }  // namespace tfsc

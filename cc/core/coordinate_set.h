@@ -53,4 +53,10 @@ constexpr Int FloorDiv(Int value, Int positive_divisor) {
   return value / positive_divisor - (value % positive_divisor < 0);
 }
 
+template <class Int>
+constexpr Int FloorMod(Int value, Int positive_divisor) {
+  const Int remainder = value % positive_divisor;
+  return remainder < 0 ? remainder + positive_divisor : remainder;
+}
+
 }  // namespace tfsc

@@ -59,9 +59,9 @@ void RequirePairCount(int64_t pairs) {
           " pairs.");
 }
 
-void RequireReachCount(int64_t rows, int64_t steps) {
-  Require(rows * steps <= kMaxPairs, "expand: ", rows, " voxels times ", steps,
-          " offsets exceed the limit of ", kMaxPairs, " pairs.");
+void RequireReachCount(int64_t rows, int64_t pairs) {
+  Require(pairs <= kMaxPairs, "expand: these offsets give ", rows, " voxels ", pairs,
+          " pairs, which exceed the limit of ", kMaxPairs, ".");
 }
 
 void RequireInt32Cells(const Box& box, const Stride& stride) {

@@ -18,7 +18,7 @@ namespace tfsc {
 void RequireRowSplits(const int64_t* splits, int64_t count, int64_t entries, const char* name);
 void RequireRowCount(int64_t rows);
 void RequirePairCount(int64_t pairs);
-void RequireReachCount(int64_t rows, int64_t steps);
+void RequireReachCount(int64_t rows, int64_t pairs);
 void RequireInt32Cells(const Box& box, const Stride& stride);
 
 }  // namespace tfsc

@@ -6,7 +6,6 @@
 #include "cc/core/error.h"
 
 namespace tfsc {
-namespace {
 
 void CheckStride(const Stride& stride, size_t rank) {
   Require(rank >= 1 && rank <= kMaxRank, "coordinates: expected 1 to ", kMaxRank,
@@ -16,6 +15,8 @@ void CheckStride(const Stride& stride, size_t rank) {
          ".");
   }
 }
+
+namespace {
 
 bool IsMultiple(const Stride& coarse, const Stride& fine) {
   return std::equal(coarse.begin(), coarse.end(), fine.begin(),

@@ -10,6 +10,8 @@
 
 namespace tfsc {
 
+void CheckStride(const Stride& stride, size_t rank);
+
 // Safe to share between threads. Every method checks its arguments, except that the back end and
 // other managers must be in this one's place.
 class Manager : public Placed<Manager>, public std::enable_shared_from_this<Manager> {
@@ -62,6 +64,18 @@ class Manager : public Placed<Manager>, public std::enable_shared_from_this<Mana
 };
 
 // The first word of every memo key.
-enum class Cached { kSet, kKernelMap, kBatchMap, kExpansion, kUnion, kPointMap, kCornerWeights };
+enum class Cached {
+  kSet,
+  kKernelMap,
+  kBatchMap,
+  kExpansion,
+  kUnion,
+  kPointMap,
+  kCornerWeights,
+  kOrder,
+  kItemSplits,
+  kPatches,
+  kWindows
+};
 
 }  // namespace tfsc

@@ -27,7 +27,11 @@ Map::Map(const Place& place, Lists lists, int64_t kernel_volume, int64_t edges)
   lists_[0].Get([&] { return std::make_shared<const Lists>(std::move(lists)); });
 }
 
+Map::Map(const Place& place, int64_t rows)
+    : Placed(place), inputs_(rows), outputs_(rows), kernel_volume_(1), is_identity_(true) {}
+
 std::shared_ptr<Map> Map::CopyTo(Backend& backend) {
+  if (is_identity_) return std::make_shared<Map>(backend.place(), inputs_);
   if (in_) {
     const auto in = backend.Bring(*in_, place());
     const auto out = out_ == in_ ? in : backend.Bring(*out_, place());

@@ -17,6 +17,8 @@ class Map : public Placed<Map> {
       std::shared_ptr<const CoordinateSet> out, Offsets offsets);
   // Lists that are known to be valid, whose entries refer to `edges` edge scales.
   Map(const Place& place, Lists lists, int64_t kernel_volume, int64_t edges);
+  // Each row reads itself.
+  Map(const Place& place, int64_t rows);
   std::shared_ptr<Map> CopyTo(Backend& backend);
 
   // Output row o reads the rows in table[o] other than -1. The table is known to be valid.

@@ -28,6 +28,24 @@ TFSC_ANYWHERE inline bool IsValidVoxel(const int32_t* voxel, const PerAxis<int32
   return valid;
 }
 
+// The place of `row` among `count` ascending rows, or -1.
+TFSC_ANYWHERE inline int64_t FindRow(const int32_t* rows, int64_t count, const int32_t* row,
+                                     int columns) {
+  for (int64_t low = 0, high = count; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    const int32_t* const other = rows + middle * columns;
+    int c = 0;
+    while (c < columns && row[c] == other[c]) ++c;
+    if (c == columns) return middle;
+    if (row[c] < other[c]) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return -1;
+}
+
 // See Backend::Find.
 class RowFinder {
  public:
@@ -45,19 +63,8 @@ class RowFinder {
       if (!containing_ && voxel[c] % stride_[c - 1] != 0) return -1;
       cell[c] = FloorDiv(voxel[c], stride_[c - 1]);
     }
-    for (int64_t low = 0, high = size_; low < high;) {
-      const int64_t middle = (low + high) / 2;
-      const int32_t* const other = cells_ + middle * columns;
-      int c = 0;
-      while (c < columns && cell[c] == other[c]) ++c;
-      if (c == columns) return rows_ ? rows_[middle] : middle;
-      if (cell[c] < other[c]) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
-    }
-    return -1;
+    const int64_t place = FindRow(cells_, size_, cell, columns);
+    return place >= 0 && rows_ ? rows_[place] : place;
   }
 
  private:
@@ -65,28 +72,6 @@ class RowFinder {
   int64_t size_;
   const int32_t *cells_, *rows_;
   bool containing_;
-};
-
-enum class Landing { kDropped, kKept, kOutsideInt32 };
-
-// See Backend::Reach.
-struct Stepper {
-  PerAxis<int32_t> stride;
-  PerAxis<int64_t> shape;
-
-  // Sets `to` to voxel + step.
-  TFSC_ANYWHERE Landing operator()(const int32_t* voxel, const int64_t* step, int32_t* to) const {
-    bool fits = true;
-    to[0] = voxel[0];
-    for (int d = 0; d < stride.rank; ++d) {
-      const int64_t value = voxel[1 + d] + step[d];
-      if (stride[d] > 1 && value % stride[d] != 0) return Landing::kDropped;
-      if (shape.rank > 0 && (value < 0 || value / stride[d] >= shape[d])) return Landing::kDropped;
-      fits &= value >= kInt32Min && value <= kInt32Max;
-      to[1 + d] = static_cast<int32_t>(value);
-    }
-    return fits ? Landing::kKept : Landing::kOutsideInt32;
-  }
 };
 
 // Sets the spatial coordinates of a point's voxel, unless they are not int32 values.

@@ -88,6 +88,31 @@ class CpuBackend final : public Backend {
   void Normalize(const Normalization& norm, void* output) override;
   void NormalizeBackward(const Normalization& norm, const NormalizationGradient& gradient) override;
 
+  // rowwise.cc
+  void NormalizeRows(const RowNormalization& norm, void* output) override;
+  void NormalizeRowsBackward(const RowNormalization& norm,
+                             const NormalizationGradient& gradient) override;
+  void Gelu(FloatType type, const void* features, const void* output_gradient, int64_t count,
+            void* output) override;
+
+  // attention.cc
+  void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
+                  int32_t* words) override;
+  void Attend(const Attention& attention, void* output, void* log_sums) override;
+  void AttendBackward(const Attention& attention, const AttentionGradient& gradient) override;
+
+  // search.cc
+  Neighbors FindNeighbors(const Search& search) override;
+
+  // continuous.cc
+  void PlacePairs(const Placement& placement, void* coordinates) override;
+  void PlacePairsBackward(const Placement& placement, const PlacementGradient& gradient) override;
+  void ConvolveContinuously(const ContinuousConvolution& conv, void* output) override;
+  void ContinuousFilterGradient(const ContinuousConvolution& conv, const void* output_gradient,
+                                void* filter_gradient) override;
+  void ContinuousEdgeGradients(const ContinuousConvolution& conv, const void* output_gradient,
+                               void* of_scales, void* of_coordinates) override;
+
   // What those files share.
 
   int threads() const { return pool_.threads(); }
@@ -119,7 +144,19 @@ class CpuBackend final : public Backend {
     }
   }
 
+  template <class Wide>
+  const Kernels<Wide>& WideKernels() const {
+    if constexpr (sizeof(Wide) == sizeof(float)) {
+      return *instruction_set_.float32;
+    } else {
+      return *instruction_set_.float64;
+    }
+  }
+
  private:
+  // integer_convolution.cc
+  void ConvolveIntegers(const Convolution& conv, const Kernels<float>& floats, void* output);
+
   Allocator& allocator_;
   ThreadPool& pool_;
   const InstructionSet& instruction_set_;

@@ -1,4 +1,6 @@
 // Packs the filter and shares a convolution's tiles among threads.
+#include <unistd.h>
+
 #include <atomic>
 #include <numeric>
 
@@ -12,6 +14,18 @@ namespace {
 constexpr int64_t kProductsPerThread = 1 << 20;
 // What finding the zeros costs, as a share of the register block's time.
 constexpr double kSkippingOverhead = 0.18;
+
+// Up to this many tiles read the filter where it lies, which is faster than packing it first.
+constexpr size_t kMostTilesUnpacked = 8;
+
+// The nonzero block's panel may take three quarters of a 32 KB cache, or two thirds of a larger
+// one.
+constexpr int64_t kLeastPanelValues = 6144;
+int64_t WidePanelValues() {
+  static const int64_t values =
+      sysconf(_SC_LEVEL1_DCACHE_SIZE) >= 48 << 10 ? 8192 : kLeastPanelValues;
+  return values;
+}
 
 template <class Wide>
 class Scheduler {
@@ -43,7 +57,10 @@ class Scheduler {
     if (!job_.pair_up && 2 * bit_bytes <= std::min(bytes, job_.scratch_bytes)) {
       ChooseBlock(kWidePanelVectors * job_.lanes);
     }
-    if (!PackFilter() && job_.skip_zeros) {  // zero times infinity is not zero
+    if (job_.skip_zeros) ChooseLayout();
+    if (job_.is_unpacked) {
+      job_.packed_filter = static_cast<const Wide*>(job_.filter) + FilterOffset(0);
+    } else if (!PackFilter() && job_.skip_zeros) {  // zero times infinity is not zero
       ChooseRegisterBlock();
       PackFilter();
     }
@@ -74,7 +91,9 @@ class Scheduler {
     const int64_t tiles = plan_.tiles.size(), chunks = CeilDiv(tiles, kChunkTiles);
     if (chunks == 0) return;
 
-    ChooseBlock(kWidePanelValues / kBatchPairs);
+    job_.pair_up = kernels_.can_pair_up() && job_.groups == 1 && !job_.depthwise &&
+                   !job_.input_scale && !job_.edge_scale && !job_.output_scale;
+    if (!job_.pair_up) ChooseBlock(kLeastPanelValues / kBatchPairs);
     const int64_t gathered = (kBatchPairs + 2) * (job_.in_channels + job_.width + 32);
     const int64_t workers = Workers(2 * gathered);
     const int64_t budget =
@@ -107,13 +126,13 @@ class Scheduler {
 
  private:
   void ChooseRegisterBlock() {
-    job_.skip_zeros = false;
+    job_.skip_zeros = job_.is_unpacked = false;
     job_.panel_columns = kernels_.panel_columns();
   }
 
   // Changes to the nonzero block, with panels of at most `panel_columns`, if that is faster.
   void ChooseBlock(int64_t panel_columns) {
-    if (kernels_.nonzero_depth() == 0 || job_.groups > 1 || job_.depth < 32) return;
+    if (!kernels_.can_skip_zeros() || job_.groups > 1 || job_.depth < 32) return;
     const int64_t vectors = job_.width / job_.lanes / CeilDiv(job_.width, panel_columns);
     if (vectors < kLeastWidePanelVectors) return;
     // A nonzero value costs a load for itself and for each vector, and at least an FMA's latency.
@@ -124,9 +143,17 @@ class Scheduler {
     job_.panel_columns = panel_columns;
   }
 
+  // For the nonzero block.
+  void ChooseLayout() {
+    job_.is_unpacked = job_.type != FloatType::kBfloat16 && !job_.transpose_filter &&
+                       job_.columns == job_.width && plan_.tiles.size() <= kMostTilesUnpacked;
+    const int64_t fitting = WidePanelValues() / job_.PanelColumns(0) / 16 * 16;
+    const int64_t runs = CeilDiv(job_.depth, std::clamp<int64_t>(fitting, 32, kMostNonzeroDepth));
+    job_.nonzero_depth = RoundUp(CeilDiv(job_.depth, runs), 16);
+  }
+
   Array<uint64_t> FindNonzeros() {
-    const Array<uint64_t> bits(backend_,
-                               CeilDiv(job_.depth, kernels_.nonzero_depth()) * plan_.inputs);
+    const Array<uint64_t> bits(backend_, CeilDiv(job_.depth, job_.nonzero_depth) * plan_.inputs);
     backend_.ForRanges(plan_.inputs, CeilDiv(1 << 17, job_.depth),
                        [&](int64_t begin, int64_t end, int) {
                          kernels_.FindNonzeros(job_, begin, end, bits.data());
@@ -216,6 +243,9 @@ class Scheduler {
 
 void CpuBackend::Convolve(const Convolution& conv, void* output) {
   WithKernels(conv.type, [&](const auto& kernels) {
+    if constexpr (std::is_same_v<decltype(kernels), const Kernels<float>&>) {
+      if (conv.filter_scale) return ConvolveIntegers(conv, kernels, output);
+    }
     Scheduler(*this, kernels, conv, nullptr).Convolve(output);
   });
 }

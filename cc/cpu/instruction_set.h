@@ -4,7 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "cc/cpu/kernels.h"
+#include "cc/cpu/integer_kernels.h"
+
+#if defined(__x86_64__) && (__GNUC__ >= 11 || __clang_major__ >= 12)
+#define TFSC_HAS_AVX_VNNI
+#endif
 
 namespace tfsc::cpu {
 
@@ -14,6 +18,7 @@ struct InstructionSet {
   const Kernels<float>* bfloat16;
   const Kernels<float>* float32;
   const Kernels<double>* float64;
+  const IntegerKernels* int8;
 };
 
 // Those that this processor can run, fastest first.

@@ -7,17 +7,23 @@
 #include <vector>
 
 #include "cc/core/backend.h"
+#include "cc/core/one_query.h"
+#include "cc/cpu/attention_scratch.h"
+#include "cc/cpu/cell_scratch.h"
 #include "cc/cpu/tiles.h"
 
 namespace tfsc::cpu {
 
 inline constexpr int kBlockRows = 6;    // of the register block
 inline constexpr int kBatchPairs = 64;  // that the filter gradient sums in registers
-inline constexpr int kChunkTiles = 16;  // whose filter gradients are summed apart
 
 // The nonzero block loads a factor for each product, so its panel must stay in the nearest cache.
-inline constexpr int kWidePanelValues = 6144, kWidePanelVectors = 12, kLeastWidePanelVectors = 4;
-inline constexpr int kSuspendedPairs = 256;  // whose unfinished sums the nonzero block keeps
+inline constexpr int kWidePanelVectors = 12, kLeastWidePanelVectors = 4;
+inline constexpr int kMostNonzeroDepth = 64;  // whose bits are one word
+inline constexpr int kSuspendedPairs = 256;   // whose unfinished sums the nonzero block keeps
+
+// Inserting into sorted lanes takes a step for each neighbour, so a heap wins beyond this many.
+inline constexpr int kMostNearestInLanes = 128;
 
 // A convolution, with the sizes of its scratch arrays. There each group's output channels are
 // padded to whole vectors, so that the register block has no ragged edge.
@@ -32,8 +38,12 @@ struct ConvJob : Convolution {
   bool skip_zeros;         // by the nonzero block, rather than the register block
   bool pair_up;            // the filter is packed as bfloat16, two input channels to a word
   int64_t panel_columns;   // of that block, at most
+  int64_t nonzero_depth;   // the input channels that the nonzero block takes at a time
   int64_t lanes;
-  const Wide* packed_filter;     // [K][group][panel][depth][the panel's columns]
+  const Wide* packed_filter;  // [K][group][panel][depth][the panel's columns]
+  // The nonzero block can also read a filter as it is given. Then `packed_filter` is the matrix of
+  // the plan's first element.
+  bool is_unpacked;
   const uint64_t* nonzero_bits;  // [steps of the nonzero block's depth][input rows]
   const Wide* then_scale;
   const void* output_gradient;
@@ -55,7 +65,7 @@ class Kernels {
  public:
   virtual int lanes() const = 0;          // of a vector
   virtual int panel_columns() const = 0;  // of the register block
-  virtual int nonzero_depth() const = 0;  // of the nonzero block; 0 if there is none
+  virtual bool can_skip_zeros() const = 0;
   virtual bool can_pair_up() const = 0;
 
   // Estimated from a few rows.
@@ -72,6 +82,9 @@ class Kernels {
   // skipping zeros, kSuspendedPairs * panel_columns.
   virtual void ConvolveTile(const ConvJob<Wide>& job, int64_t tile, Wide* scratch,
                             void* output) const = 0;
+  // Its last step, which applies the epilogue. `sums` has tile_rows + 1 rows.
+  virtual void FinishSums(const ConvJob<Wide>& job, int64_t tile, Wide* sums,
+                          void* output) const = 0;
   // Adds to `sums`, [K][depth][width], for one chunk of tiles and the plan's elements from `first`
   // up to `last`. Scratch: (kBatchPairs + 2) * (in_channels + width + 32).
   virtual void AddFilterGradient(const ConvJob<Wide>& job, int64_t first_tile, int64_t last_tile,
@@ -119,6 +132,44 @@ class Kernels {
   virtual void FeatureGradient(const Normalization& job, const NormalizationGradient& gradient,
                                int64_t begin, int64_t end, const Wide* shift, const Wide* slope,
                                const Wide* scale) const = 0;
+
+  // Steps that act on each row, over rows or values [begin, end). `centered` is zeroed scratch, of
+  // the channels in whole vectors.
+
+  virtual void NormalizeRows(const RowNormalization& job, int64_t begin, int64_t end,
+                             Wide* centered, void* output) const = 0;
+  virtual void NormalizeRowsBackward(const RowNormalization& job,
+                                     const NormalizationGradient& gradient, int64_t begin,
+                                     int64_t end, Wide* centered, Wide* gamma_sums,
+                                     Wide* beta_sums) const = 0;
+  virtual void Gelu(const void* features, const void* output_gradient, int64_t begin, int64_t end,
+                    void* output) const = 0;
+
+  // Attention, for one head.
+
+  // For the queries [begin, end) of one segment.
+  virtual void Attend(const Attention& job, Span span, int64_t head, int64_t begin, int64_t end,
+                      const AttentionScratch<Wide>& scratch, void* output,
+                      Wide* log_sums) const = 0;
+  // For `count` segments, whose keys no other segment reads.
+  virtual void AttendBackward(const Attention& job, const AttentionGradient& gradient,
+                              const Span* spans, int64_t count, int64_t head,
+                              const AttentionScratch<Wide>& scratch) const = 0;
+
+  // Neighbour search, for the queries at the places [begin, end), which are of one batch item.
+
+  virtual void CountWithin(const SearchView<Wide>& search, int64_t begin, int64_t end) const = 0;
+  virtual void ListWithin(const SearchView<Wide>& search, int64_t begin, int64_t end) const = 0;
+  virtual void ListNearest(const SearchView<Wide>& search, int64_t begin, int64_t end) const = 0;
+
+  // Continuous convolution.
+
+  virtual void ConvolveCells(const CellJob<Wide>& job, const CellTile<Wide>& tile,
+                             Wide* output) const = 0;
+  virtual void AddCellFilterGradient(const CellJob<Wide>& job, const CellTile<Wide>& tile,
+                                     Wide* sums) const = 0;
+  virtual void CellEdgeGradients(const CellJob<Wide>& job, const CellTile<Wide>& tile,
+                                 Wide* of_scales, Wide* of_coordinates) const = 0;
 
  protected:
   ~Kernels() = default;

@@ -234,7 +234,7 @@ class Matcher {
 
 std::shared_ptr<const ConvPlan> CpuBackend::Match(const CoordinateSet& in, const CoordinateSet& out,
                                                   const Offsets& offsets) {
-  const auto plan = std::make_shared<TiledPlan>(in.size, out.size);
+  const auto plan = std::make_shared<TiledPlan>(in.size, out.size, threads());
   plan->row_order = out.sorted_rows;
   if (in.size == 0 || out.size == 0) return plan;
 

@@ -3,7 +3,7 @@
 
 #include "cc/core/faults.h"
 #include "cc/core/keys.h"
-#include "cc/core/voxels.h"
+#include "cc/core/steps.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/radix_sort.h"
 
@@ -23,6 +23,13 @@ Array<int32_t> Rescale(CpuBackend& backend, const Array<int32_t>& from, const St
       for (int d = 0; d < rank; ++d) to[at + 1 + d] = change(from[at + 1 + d], stride[d]);
     }
   });
+  return to;
+}
+
+Array<int32_t> GatherCells(CpuBackend& backend, const Array<int32_t>& from, int64_t columns,
+                           const Array<int32_t>& rows) {
+  const Array<int32_t> to(backend, rows.size() * columns);
+  backend.GatherRows(from.data(), columns * sizeof(int32_t), rows, to.data());
   return to;
 }
 
@@ -154,17 +161,27 @@ Array<int32_t> CpuBackend::Find(const CoordinateSet& set, const Array<int32_t>& 
 
 Array<int32_t> CpuBackend::Reach(const CoordinateSet& set, const Offsets& steps,
                                  const Stride& stride, const std::vector<int64_t>& shape) {
-  const int64_t columns = set.columns(), volume = steps.size() / set.rank();
-  RequireReachCount(set.size, volume);
+  const int64_t rank = set.rank(), columns = 1 + rank;
+  const StepGroups groups(steps, stride);
+  const StepFinder find{PerAxis(stride), static_cast<int64_t>(groups.splits.size()) - 1,
+                        groups.remainders.data(), groups.splits.data()};
+  const Array<StepFinder::Range> ranges(*this, set.size);
+  ForRanges(set.size, kLightRows, [&](int64_t begin, int64_t end, int) {
+    for (int64_t row = begin; row < end; ++row) ranges[row] = find(&set.coordinates[row * columns]);
+  });
+  int64_t pairs = 0;
+  for (const auto [begin, end] : ranges) pairs += end - begin;
+  RequireReachCount(set.size, pairs);
+
   const Stepper step{PerAxis(stride), PerAxis(shape)};
-  const int64_t piece = CeilDiv(kLightRows, volume);
+  const int64_t piece = CeilDiv(kLightRows, 1 + pairs / std::max<int64_t>(set.size, 1));
   const auto visit = [&](int64_t begin, int64_t end, const auto& keep) {
     int32_t voxel[1 + kMaxRank];
     for (int64_t row = begin; row < end; ++row) {
-      for (size_t at = 0; at < steps.size(); at += set.rank()) {
-        const int32_t* from = &set.coordinates[row * columns];
-        const Landing landing = step(from, &steps[at], voxel);
-        if (landing == Landing::kOutsideInt32) FailOnStep(from, &steps[at], set.rank());
+      const int32_t* const from = &set.coordinates[row * columns];
+      for (int64_t k = ranges[row].begin; k < ranges[row].end; ++k) {
+        const Landing landing = step(from, &groups.steps[k * rank], voxel);
+        if (landing == Landing::kOutsideInt32) FailOnStep(from, &groups.steps[k * rank], rank);
         if (landing == Landing::kKept) keep(voxel);
       }
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <condition_variable>
 #include <exception>
 #include <memory>
@@ -57,6 +58,15 @@ class Loop {
 
 }  // namespace
 
+void QueuedPool::RunTogether(int workers, std::function<void(int)> work) {
+  try {
+    for (int worker = 1; worker < workers; ++worker) Schedule([work, worker] { work(worker); });
+  } catch (const std::exception&) {
+    // Helpers that did start refer to the loop's body, so it must finish, with fewer threads.
+  }
+  work(0);
+}
+
 void PlainThreads::Schedule(std::function<void()> work) { std::thread(std::move(work)).detach(); }
 
 void ParallelFor(ThreadPool& pool, int64_t workers, int64_t tasks,
@@ -67,14 +77,16 @@ void ParallelFor(ThreadPool& pool, int64_t workers, int64_t tasks,
     return;
   }
   const auto loop = std::make_shared<Loop>(tasks, body);
-  try {
-    for (int worker = 1; worker < workers; ++worker) {
-      pool.Schedule([loop, worker] { loop->Work(worker); });
-    }
-  } catch (const std::exception&) {
-    // Helpers that did start refer to `body`, so the loop must finish, with fewer threads.
-  }
-  loop->Work(0);
+  // TensorFlow's threads flush subnormals to zero. Helpers must compute as the caller would.
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  pool.RunTogether(workers, [loop, callers](int worker) {
+    std::fenv_t own;
+    std::fegetenv(&own);
+    std::fesetenv(&callers);
+    loop->Work(worker);
+    std::fesetenv(&own);
+  });
   loop->Wait();
 }
 

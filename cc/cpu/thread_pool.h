@@ -11,11 +11,19 @@ class ThreadPool {
   virtual ~ThreadPool() = default;
   // How many threads may work on one loop, the calling one included.
   virtual int threads() const = 0;
+  // Runs work(0) before it returns. The other workers may run meanwhile, later or never.
+  virtual void RunTogether(int workers, std::function<void(int)> work) = 0;
+};
+
+// A pool that takes work in a queue.
+class QueuedPool : public ThreadPool {
+ public:
+  void RunTogether(int workers, std::function<void(int)> work) final;
   virtual void Schedule(std::function<void()> work) = 0;
 };
 
 // Starts a thread for each piece of work; for callers that have no pool.
-class PlainThreads final : public ThreadPool {
+class PlainThreads final : public QueuedPool {
  public:
   explicit PlainThreads(int threads) : threads_(threads) {}
   int threads() const override { return threads_; }

@@ -10,7 +10,7 @@ namespace tfsc::cpu {
 
 std::shared_ptr<const ConvPlan> CpuBackend::PlanFromLists(const Lists& lists, int64_t kernel_volume,
                                                           bool mirrored) {
-  const auto plan = std::make_shared<TiledPlan>(lists.inputs, lists.outputs());
+  const auto plan = std::make_shared<TiledPlan>(lists.inputs, lists.outputs(), threads());
   const auto element_of = [&](int64_t entry) -> int64_t {
     const int32_t element = lists.element.empty() ? 0 : lists.element[entry];
     return mirrored ? kernel_volume - 1 - element : element;

@@ -8,6 +8,8 @@
 
 namespace tfsc::cpu {
 
+inline constexpr int kChunkTiles = 16;  // whose filter gradients are summed apart
+
 // A tile's sums stay in cache while it is worked on, and no other tile writes its rows.
 struct Tile {
   // Pairs from the previous segment's end to this one's.
@@ -23,15 +25,19 @@ struct Tile {
 };
 
 struct TiledPlan final : ConvPlan {
-  TiledPlan(int64_t inputs, int64_t outputs)
+  TiledPlan(int64_t inputs, int64_t outputs, int threads)
       : inputs(inputs),
         outputs(outputs),
-        tile_rows(TileRows(outputs)),
+        tile_rows(TileRows(outputs, threads)),
         tiles(CeilDiv(outputs, tile_rows)) {}
 
-  // From the row count alone, because the filter gradient's order of summation follows the tiles.
-  static int64_t TileRows(int64_t outputs) {
-    return std::clamp<int64_t>(CeilDiv(outputs, 16), 96, 512);
+  // Each tile reads the whole filter, so a small cloud gets only enough to share among the threads.
+  // Those fit one chunk, so the filter gradient's order of summation does not follow the threads.
+  static int64_t TileRows(int64_t outputs, int threads) {
+    constexpr int64_t kLeast = 96, kMost = 512;
+    const int64_t tiles =
+        std::clamp<int64_t>(RoundUp(CeilDiv(outputs, kMost), threads), 1, kChunkTiles);
+    return std::clamp(CeilDiv(outputs, tiles), kLeast, kMost);
   }
 
   int64_t RowsIn(int64_t tile) const { return std::min(tile_rows, outputs - tile * tile_rows); }

@@ -1,15 +1,10 @@
 // Sorting, scanning, searching and selecting.
 #pragma once
 
+#include "cc/core/anywhere.h"
 #include "cc/cuda/launch.cuh"
 
 namespace tfsc::cuda {
-
-template <class Key>
-struct Sorted {
-  Array<Key> keys;
-  Array<int32_t> values;
-};
 
 // Stable, by the low `bits` of the keys, which are uint32_t or uint64_t.
 template <class Key>

@@ -99,6 +99,31 @@ class CudaBackend final : public Backend {
   void Normalize(const Normalization& norm, void* output) override;
   void NormalizeBackward(const Normalization& norm, const NormalizationGradient& gradient) override;
 
+  // rowwise.cu
+  void NormalizeRows(const RowNormalization& norm, void* output) override;
+  void NormalizeRowsBackward(const RowNormalization& norm,
+                             const NormalizationGradient& gradient) override;
+  void Gelu(FloatType type, const void* features, const void* output_gradient, int64_t count,
+            void* output) override;
+
+  // attention.cu
+  void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
+                  int32_t* words) override;
+  void Attend(const Attention& attention, void* output, void* log_sums) override;
+  void AttendBackward(const Attention& attention, const AttentionGradient& gradient) override;
+
+  // search.cu
+  Neighbors FindNeighbors(const Search& search) override;
+
+  // continuous.cu
+  void PlacePairs(const Placement& placement, void* coordinates) override;
+  void PlacePairsBackward(const Placement& placement, const PlacementGradient& gradient) override;
+  void ConvolveContinuously(const ContinuousConvolution& conv, void* output) override;
+  void ContinuousFilterGradient(const ContinuousConvolution& conv, const void* output_gradient,
+                                void* filter_gradient) override;
+  void ContinuousEdgeGradients(const ContinuousConvolution& conv, const void* output_gradient,
+                               void* of_scales, void* of_coordinates) override;
+
   // What those files share.
 
   void Fill(void* to, int byte, size_t bytes);

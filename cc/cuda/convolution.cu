@@ -18,7 +18,7 @@ void ConvolvePlainly(T, CudaBackend& backend, const Convolution& given, void* ou
                   const Wide* const w = conv.Weights(lists.Element(e), column);
                   Wide dot = 0;
                   for (int64_t d = 0; d < conv.depth; ++d)
-                    dot += Wide(x[d]) * w[d * conv.WeightStep()];
+                    dot += Wide(x[d]) * conv.Rounded(w[d * conv.WeightStep()]);
                   sum += conv.PairScale(lists.index[e], lists.edges, e) * dot;
                 }
                 conv.Write(row, column, Pack<Wide, 1>{{sum}}, output);
@@ -37,7 +37,7 @@ void ConvolveDepthwise(Pack<T, N>, CudaBackend& backend, const Convolution& give
       const auto x = Load<N>(conv.Row(lists.index[e]) + c);
       const auto w = Load<N>(conv.Weights(lists.Element(e), 0) + c);
       const Wide scale = conv.PairScale(lists.index[e], lists.edges, e);
-      for (int i = 0; i < N; ++i) sums[i] += scale * x[i] * w[i];
+      for (int i = 0; i < N; ++i) sums[i] += scale * x[i] * conv.Rounded(w[i]);
     }
     conv.Write(row, c, sums, output);
   });
@@ -118,7 +118,8 @@ void EdgeScaleGradientAs(T, CudaBackend& backend, const Convolution& given,
       const T* const x = conv.Row(input) + column / conv.columns * conv.depth;
       const Wide* const w = conv.Weights(lists.Element(entry), column);
       Wide dot = 0;
-      for (int64_t d = 0; d < conv.depth; ++d) dot += Wide(x[d]) * w[d * conv.WeightStep()];
+      for (int64_t d = 0; d < conv.depth; ++d)
+        dot += Wide(x[d]) * conv.Rounded(w[d * conv.WeightStep()]);
       sum += dot * Wide(g[column]);
     }
     sum =
@@ -129,6 +130,18 @@ void EdgeScaleGradientAs(T, CudaBackend& backend, const Convolution& given,
 
 bool IsDepthwise(const Convolution& conv) {
   return conv.in_channels == conv.groups && conv.out_channels == conv.groups;
+}
+
+// A GPU computes with an int8 filter in float.
+Array<float> Dequantized(CudaBackend& backend, const Convolution& conv) {
+  const Array<float> filter(backend, conv.kernel_volume * conv.in_channels * conv.out_channels);
+  const auto* const levels = static_cast<const int8_t*>(conv.filter);
+  const auto* const scales = static_cast<const float*>(conv.filter_scale);
+  ForEach(backend, filter.size(),
+          [=, to = filter.data(), columns = conv.out_channels] __device__(int64_t i) {
+            to[i] = levels[i] * scales[i % columns];
+          });
+  return filter;
 }
 
 // Null unless the tiles take this convolution.
@@ -142,7 +155,13 @@ const Table* TableFor(CudaBackend& backend, const Convolution& conv) {
 
 void CudaBackend::Convolve(const Convolution& conv, void* output) {
   if (static_cast<const Plan&>(*conv.plan).outputs() == 0) return;
-  if (const Table* table = TableFor(*this, conv)) {
+  if (conv.filter_scale) {
+    const Array<float> filter = Dequantized(*this, conv);
+    Convolution in_float = conv;
+    in_float.filter = filter.data();
+    in_float.filter_scale = nullptr;
+    Convolve(in_float, output);
+  } else if (const Table* table = TableFor(*this, conv)) {
     ConvolveByTiles(*this, conv, *table, output);
   } else if (IsDepthwise(conv)) {
     WithPack(conv.type,

@@ -33,6 +33,8 @@ struct Conv : Convolution {
            (transpose_filter ? column % columns * in_channels + column / columns * depth : column);
   }
   __device__ int64_t WeightStep() const { return transpose_filter ? 1 : out_channels; }
+  // The tiles hold weights in the features' type, so the other kernels round them alike.
+  static __device__ Wide Rounded(Wide weight) { return Wide(T(weight)); }
 
   static __device__ Wide ScaleAt(const void* scales, int64_t i) {
     return scales ? static_cast<const Wide*>(scales)[i] : 1;

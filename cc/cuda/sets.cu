@@ -1,7 +1,7 @@
 // Building coordinate sets, and looking voxels up in them.
 #include "cc/core/faults.h"
 #include "cc/core/keys.h"
-#include "cc/core/voxels.h"
+#include "cc/core/steps.h"
 #include "cc/cuda/algorithms.cuh"
 
 namespace tfsc::cuda {
@@ -199,22 +199,40 @@ Array<int32_t> CudaBackend::Find(const CoordinateSet& set, const Array<int32_t>&
 
 Array<int32_t> CudaBackend::Reach(const CoordinateSet& set, const Offsets& steps,
                                   const Stride& stride, const std::vector<int64_t>& shape) {
-  const int64_t rank = set.rank(), columns = 1 + rank, volume = steps.size() / rank;
-  RequireReachCount(set.size, volume);
-  const int64_t count = set.size * volume;
-  const Stepper stepper{PerAxis<int32_t>(stride), PerAxis<int64_t>(shape)};
-  const Array<int64_t> uploaded = Upload(steps);
+  const int64_t rows = set.size, rank = set.rank(), columns = 1 + rank;
+  const StepGroups groups(steps, stride);
+  const Array<int32_t> remainders = Upload(groups.remainders), splits = Upload(groups.splits);
+  const StepFinder find{PerAxis<int32_t>(stride), splits.size() - 1, remainders.data(),
+                        splits.data()};
   const int32_t* const voxels = set.coordinates.data();
+  const Array<int64_t> starts(*this, rows + 1);
+  const Array<int32_t> first_steps(*this, rows);
+  int64_t* const start = starts.data();
+  int32_t* const first_step = first_steps.data();
+  ForEach(*this, rows + 1, [=] __device__(int64_t row) {
+    const auto range = row < rows ? find(voxels + row * columns) : StepFinder::Range{0, 0};
+    start[row] = range.end - range.begin;
+    if (row < rows) first_step[row] = range.begin;
+  });
+  ExclusiveSum(*this, starts, starts);
+  const int64_t count = Last(*this, starts);
+  RequireReachCount(rows, count);
+
+  const Stepper stepper{PerAxis<int32_t>(stride), PerAxis<int64_t>(shape)};
+  const Array<int64_t> uploaded = Upload(groups.steps);
   const auto land = [=, moves = uploaded.data()] __device__(int64_t i, int32_t* to) {
-    return stepper(voxels + i / volume * columns, moves + i % volume * rank, to);
+    const int64_t row = PartitionPoint(rows, [&](int64_t r) { return start[r + 1] <= i; });
+    return stepper(voxels + row * columns, moves + (first_step[row] + i - start[row]) * rank, to);
   };
   const int64_t fault = FindFirst(*this, count, [=] __device__(int64_t i) {
     int32_t voxel[1 + kMaxRank];
     return land(i, voxel) == Landing::kOutsideInt32;
   });
   if (fault >= 0) {
-    FailOnStep(Download(voxels + fault / volume * columns, columns).data(),
-               &steps[fault % volume * rank], rank);
+    const std::vector<int64_t> all = Download(start, rows + 1);
+    const int64_t row = std::upper_bound(all.begin(), all.end(), fault) - all.begin() - 1;
+    const int64_t step = Download(first_step + row, 1)[0] + fault - all[row];
+    FailOnStep(Download(voxels + row * columns, columns).data(), &groups.steps[step * rank], rank);
   }
   const Selection kept = Select(*this, count, [=] __device__(int64_t i) {
     int32_t voxel[1 + kMaxRank];

@@ -5,6 +5,7 @@
 #include <pybind11/stl.h>
 
 #include "cc/core/point_cloud.h"
+#include "cc/core/segments.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/memory.h"
 #include "cc/cuda/backend.h"
@@ -99,6 +100,69 @@ void BindJobs(py::module_& module) {
     py::class_<Job>(module, "NormalizationGradient").def(py::init()).FIELD(output_gradient)
         .FIELD(through_statistics).FIELD(features).FIELD(gamma).FIELD(beta);
   }
+  {
+    using Job = RowNormalization;
+    py::class_<Job>(module, "RowNormalization").def(py::init()).FIELD(type).FIELD(rows)
+        .FIELD(channels).FIELD(features).FIELD(gamma).FIELD(beta).FIELD(epsilon);
+  }
+  {
+    using Job = Attention;
+    py::class_<Job>(module, "Attention").FIELD(type).FIELD(heads).FIELD(width).FIELD(qkv)
+        .FIELD(scale);
+  }
+  {
+    using Job = AttentionGradient;
+    py::class_<Job>(module, "AttentionGradient").def(py::init()).FIELD(output).FIELD(log_sums)
+        .FIELD(output_gradient).FIELD(qkv);
+  }
+  // clang-format on
+}
+
+void BindPointJobs(py::module_& module) {
+  py::enum_<Metric>(module, "Metric")
+      .value("L1", Metric::kL1)
+      .value("L2", Metric::kL2)
+      .value("Linf", Metric::kLinf);
+  py::enum_<Mapping>(module, "Mapping")
+      .value("identity", Mapping::kIdentity)
+      .value("ball_to_cube_radial", Mapping::kRadial)
+      .value("ball_to_cube_volume_preserving", Mapping::kVolumePreserving);
+  py::enum_<Interpolation>(module, "Interpolation")
+      .value("linear", Interpolation::kLinear)
+      .value("linear_border", Interpolation::kLinearBorder)
+      .value("nearest_neighbor", Interpolation::kNearest);
+  py::class_<FilterGrid>(module, "grid").def(py::init([](int x, int y, int z) {
+    return FilterGrid{{x, y, z}};
+  }));
+  // clang-format off
+  {
+    using Job = Search;
+    py::class_<Job>(module, "Search").def(py::init()).FIELD(type).FIELD(points).FIELD(queries)
+        .FIELD(point_splits).FIELD(query_splits).FIELD(metric).FIELD(ignore_query_point)
+        .FIELD(wants_distances).FIELD(most_pairs).FIELD(nearest).FIELD(radii).FIELD(radius_count)
+        .FIELD(includes_radius);
+  }
+  {
+    using Job = Neighbors;
+    py::class_<Job>(module, "Neighbors").FIELD(index).FIELD(row_splits)
+        .def_property_readonly("distances", [](const Job& job) { return job.distances.get(); });
+  }
+  {
+    using Job = Placement;
+    py::class_<Job>(module, "Placement").def(py::init()).FIELD(lists).FIELD(type).FIELD(grid)
+        .FIELD(extent_rows).FIELD(extent_columns).FIELD(mapping).FIELD(transposed)
+        .def("locate", [](Job& job, void* inputs, void* outputs, void* extents) {
+          job.input_positions = static_cast<double*>(inputs);
+          job.output_positions = static_cast<double*>(outputs);
+          job.extents = static_cast<double*>(extents);
+        });
+  }
+  {
+    using Job = ContinuousConvolution;
+    py::class_<Job>(module, "ContinuousConvolution").def(py::init()).FIELD(lists).FIELD(type)
+        .FIELD(grid).FIELD(interpolation).FIELD(in_channels).FIELD(out_channels).FIELD(coordinates)
+        .FIELD(edge_scale).FIELD(features).FIELD(filter).FIELD(transpose_filter);
+  }
   // clang-format on
 }
 
@@ -129,7 +193,24 @@ void BindBackend(py::module_& module) {
       .def("column_sums", &Backend::ColumnSums)
       .def("moments", &Backend::Moments)
       .def("normalize", &Backend::Normalize)
-      .def("normalize_backward", &Backend::NormalizeBackward);
+      .def("normalize_backward", &Backend::NormalizeBackward)
+      .def("normalize_rows", &Backend::NormalizeRows)
+      .def("normalize_rows_backward", &Backend::NormalizeRowsBackward)
+      .def("gelu", &Backend::Gelu)
+      .def("attend", &Backend::Attend)
+      .def("attend_backward", &Backend::AttendBackward)
+      .def("find_neighbors", &Backend::FindNeighbors)
+      .def("place_pairs", &Backend::PlacePairs)
+      .def("place_pairs_backward",
+           [](Backend& backend, const Placement& job, const Lists& inverted, void* upstream,
+              void* inputs, void* outputs, void* extents) {
+             backend.PlacePairsBackward(
+                 job, {&inverted, upstream, static_cast<double*>(inputs),
+                       static_cast<double*>(outputs), static_cast<double*>(extents)});
+           })
+      .def("convolve_continuously", &Backend::ConvolveContinuously)
+      .def("continuous_filter_gradient", &Backend::ContinuousFilterGradient)
+      .def("continuous_edge_gradients", &Backend::ContinuousEdgeGradients);
 }
 
 void BindBenchmarkParts(py::module_& module) {
@@ -187,6 +268,12 @@ void BindGeometry(py::module_& module) {
       .def("manager", &PointCloud::manager)
       .def("voxel_map", &PointCloud::VoxelMap)
       .def("corner_weights", &PointCloud::CornerWeights);
+  py::class_<CurveRule>(module, "CurveRule").def(py::init<bool, bool, int64_t, int64_t>());
+  Shared<Segments>(module, "Segments")
+      .def_static("patches", &Segments::Patches)
+      .def_static("windows", &Segments::Windows)
+      .def("rows", &Segments::rows)
+      .def("start_attention", &Segments::StartAttention);
 }
 
 }  // namespace
@@ -197,6 +284,7 @@ PYBIND11_MODULE(_kernels, module) {
   BindArray<int64_t>(module, "Int64s", "int64");
   BindArray<double>(module, "Float64s", "float64");
   BindJobs(module);
+  BindPointJobs(module);
   BindBackend(module);
   BindBenchmarkParts(module);
   BindGeometry(module);

@@ -6,20 +6,19 @@ namespace tfsc::cpu {
 TFSC_BEGIN_TARGET("avx2,fma,f16c,bmi")
 namespace {
 
-constexpr int kVectorBytes = 32;
-constexpr int kBlockVectors = 2;
-#define TFSC_STREAM _mm256_stream_ps
-#define TFSC_NONZERO_LANES(values) _mm256_movemask_ps((__m256)(values != 0))
-#define TFSC_WIDEN_HALVES(bits) _mm256_cvtph_ps((__m128i)bits)
-#define TFSC_NARROW_TO_HALVES(values) _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT)
-
+using Level = int16_t;  // the instruction for bytes saturates
+#define TFSC_ADD_DOTS(sums, left, right) \
+  sums += (Integers)_mm256_madd_epi16((__m256i)left, (__m256i)right)
+#include "cc/cpu/simd/avx2.inc"
 #include "cc/cpu/simd/kernels.inc"
+// Last, since it builds on those.
+#include "cc/cpu/simd/integer.inc"
 
 }  // namespace
 TFSC_END_TARGET
 
-extern const InstructionSet kAvx2{"avx2", &kKernels<Float16>, &kKernels<Bfloat16>, &kKernels<float>,
-                                  &kKernels<double>};
+extern const InstructionSet kAvx2{"avx2",           &kKernels<Float16>, &kKernels<Bfloat16>,
+                                  &kKernels<float>, &kKernels<double>,  &kIntegerKernels};
 
 }  // namespace tfsc::cpu
 #endif

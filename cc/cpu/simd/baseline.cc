@@ -4,23 +4,30 @@
 namespace tfsc::cpu {
 namespace {
 
-constexpr int kVectorBytes = 16;
+using Level = int16_t;
 
 #ifdef __aarch64__
 constexpr char kName[] = "neon";
-constexpr int kBlockVectors = 3;
-#define TFSC_WIDEN_HALVES(bits) vcvt_f32_f16((float16x4_t)bits)
-#define TFSC_NARROW_TO_HALVES(values) vcvt_f16_f32(values)
+#define TFSC_ADD_DOTS(sums, left, right)                                                       \
+  sums += vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)left), vget_low_s16((int16x8_t)right)), \
+                     vmull_high_s16((int16x8_t)left, (int16x8_t)right))
+#include "cc/cpu/simd/neon.inc"
 #else
 constexpr char kName[] = "sse2";
+constexpr int kVectorBytes = 16;
 constexpr int kBlockVectors = 2;
+#define TFSC_ADD_DOTS(sums, left, right) \
+  sums += (Integers)_mm_madd_epi16((__m128i)left, (__m128i)right)
 #endif
 
 #include "cc/cpu/simd/kernels.inc"
+// Last, since it builds on those.
+#include "cc/cpu/simd/integer.inc"
 
 }  // namespace
 
-extern const InstructionSet kBaseline{kName, &kKernels<Float16>, &kKernels<Bfloat16>,
-                                      &kKernels<float>, &kKernels<double>};
+extern const InstructionSet kBaseline{
+    kName,           &kKernels<Float16>, &kKernels<Bfloat16>, &kKernels<float>, &kKernels<double>,
+    &kIntegerKernels};
 
 }  // namespace tfsc::cpu

@@ -9,7 +9,7 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
  public:
   int lanes() const override { return kLanes<T>; }
   int panel_columns() const override { return kPanelColumns<Wide>; }
-  int nonzero_depth() const override { return kSkipsZeros ? kNonzeroDepth : 0; }
+  bool can_skip_zeros() const override { return kSkipsZeros; }
   bool can_pair_up() const override { return kPairsUp; }
 
   double NonzeroShare(const void* features, int64_t rows, int64_t channels) const override {
@@ -26,12 +26,11 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
 
   void FindNonzeros(const Job& job, int64_t begin, int64_t end, uint64_t* bits) const override {
     if constexpr (kSkipsZeros) {
-      const int64_t depth = job.depth, rows = job.tiles->inputs;
+      const int64_t depth = job.depth, rows = job.tiles->inputs, run = job.nonzero_depth;
       for (int64_t row = begin; row < end; ++row) {
         const T* const x = Pairs::Features(job, row);
-        for (int64_t d = 0; d < depth; d += kNonzeroDepth) {
-          bits[d / kNonzeroDepth * rows + row] =
-              NonzeroBits(x + d, std::min<int64_t>(kNonzeroDepth, depth - d));
+        for (int64_t d = 0, place = row; d < depth; d += run, place += rows) {
+          bits[place] = NonzeroBits(x + d, std::min(run, depth - d));
         }
       }
     }
@@ -52,7 +51,9 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
           }
           const Wide* const row = transposed ? to : from + d * job.out_channels + first;
           TFSC_FOR_CHANNELS(Wide, real, {
-            const Vector<Wide> values = step.Get(row + c);
+            Vector<Wide> values = step.Get(row + c);
+            // Paired products need this, so it holds for every width and on every processor.
+            if constexpr (std::is_same_v<T, Bfloat16>) values = Rounded<T>(values);
             Put(values, to + c);
             zeros = values - values != 0 ? values : zeros;
           });
@@ -68,10 +69,20 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
     return true;
   }
 
+  void FinishSums(const Job& job, int64_t t, Wide* sums, void* output) const override {
+    FinishTile(job, t, sums, static_cast<T*>(output));
+  }
+
   void ConvolveTile(const Job& job, int64_t t, Wide* scratch, void* output) const override {
     const bool plain = job.groups == 1 && !job.depthwise && !job.input_scale && !job.edge_scale;
     if (job.skip_zeros) {
-      SumTileSkippingZeros(job, t, scratch);
+      if constexpr (kSkipsZeros) {
+        Wide* const suspended = scratch + job.tiles->tile_rows * job.width;
+        for (int64_t column = 0; column < job.width; column += job.PanelColumns(column)) {
+          WithWidePanel(job.PanelColumns(column),
+                        PanelOfTile<T>{job, job.tiles->tiles[t], column, scratch, suspended});
+        }
+      }
     } else if (job.pair_up) {
       SumTileInPairs(job, t, scratch);
     } else {
@@ -133,16 +144,6 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
           }
           Multiply(count, operands, job.width, to);
         }
-      }
-    }
-  }
-
-  static void SumTileSkippingZeros(const Job& job, int64_t t, Wide* scratch) {
-    if constexpr (kSkipsZeros) {
-      Wide* const suspended = scratch + job.tiles->tile_rows * job.width;
-      for (int64_t column = 0; column < job.width; column += job.PanelColumns(column)) {
-        WithWidePanel(job.PanelColumns(column),
-                      PanelOfTile<T>{job, job.tiles->tiles[t], column, scratch, suspended});
       }
     }
   }
@@ -217,6 +218,7 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
     const Normalization then = job.then ? *job.then : Normalization{};
     const T* const residual = static_cast<const T*>(then.residual);
     T* const spare = reinterpret_cast<T*>(sums + job.tiles->tile_rows * job.width);
+    const Wide* const filter_scale = static_cast<const Wide*>(job.filter_scale);
     const bool stream = job.stream_output && !job.then;
     const int64_t count = job.tiles->RowsIn(t);
     for (int64_t slot = 0; slot < count; ++slot) {
@@ -224,14 +226,15 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
       if (!job.stream_output) PrefetchRow<1>(output + later * job.out_channels, job.out_channels);
       if (residual) PrefetchRow(residual + later * job.out_channels, job.out_channels);
       const int64_t row = job.tiles->OutputRow(t, slot);
-      const Wide scale = Pairs::ScaleAt(job.output_scale, row);
+      const Vector<T> scale = Broadcast(Pairs::ScaleAt(job.output_scale, row));
       for (int64_t first = 0; first < job.out_channels; first += job.columns) {
         const Wide* bias = job.bias ? static_cast<const Wide*>(job.bias) + first : nullptr;
         T* const to = (job.then ? spare : output + row * job.out_channels) + first;
         TFSC_FOR_CHANNELS(T, job.columns, {
-          Vector<T> values = Load(sums + c) * scale;
+          Vector<T> values = Load(sums + c);
           Put(Vector<T>{}, sums + c);
-          if (bias) values += step.Get(bias + c);
+          if (filter_scale) values *= step.Get(filter_scale + c);
+          values = bias ? MultiplyAdd(values, scale, step.Get(bias + c)) : values * scale;
           if (job.relu) values = Relu(values);
           Emit(step, stream, to + c, values);
         });

@@ -19,7 +19,9 @@ TFSC_INLINE void NormalizeRow(const Normalization& job, const WideOf<T>* scale, 
   T* const y = output + row * job.channels;
   TFSC_FOR_CHANNELS(T, job.channels, {
     Vector<T> values = step.Get(x + c);
-    if (mean) values = (values - step.Get(mean + c)) * step.Get(scale + c) + step.Get(beta + c);
+    if (mean) {
+      values = MultiplyAdd(values - step.Get(mean + c), step.Get(scale + c), step.Get(beta + c));
+    }
     if (residual) values = Rounded<T>(values) + step.Get(residual + c);
     Emit(step, stream, y + c, relu ? Relu(values) : values);
   });

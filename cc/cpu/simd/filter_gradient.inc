@@ -44,7 +44,7 @@ class FilterGradientKernels : public Base {
   }
 
   static TFSC_INLINE int BatchPairs(const Job& job) {
-    return job.skip_zeros || HasLongRows(job) ? kBatchPairs : kBatchPairs / 2;
+    return job.skip_zeros || job.pair_up || HasLongRows(job) ? kBatchPairs : kBatchPairs / 2;
   }
 
   // Gives the first pair that did not fit.
@@ -101,6 +101,21 @@ class FilterGradientKernels : public Base {
         return BatchByChannel<T>(job, batch, upcoming, scratch).AddOuterProducts();
     }
 
+    BlockSums<Wide> to;
+    std::fill_n(to.scale, kBlockRows, Wide{1});
+    if constexpr (kHasPairedProducts && std::is_same_v<T, Bfloat16>) {
+      if (job.pair_up) {
+        PairedBatch operands(job, batch, scratch);
+        operands.upcoming = &upcoming;
+        for (int64_t d = 0; d < job.depth; operands.first_channel = d) {
+          const int count = NextBlockRows(job.depth - d);
+          for (int r = 0; r < count; ++r, ++d) to.sums[r] = batch.sums + d * job.width;
+          Multiply(count, operands, job.width, to);
+        }
+        return;
+      }
+    }
+
     const Wide *features[kBatchPairs], *gradients[kBatchPairs];
     const bool copy_features = !Pairs::kIsWide || HasLongRows(job);
     const bool copy_gradients = copy_features || IsScaled(job) || job.columns < job.padded_columns;
@@ -115,8 +130,6 @@ class FilterGradientKernels : public Base {
       if (copy_gradients) Pairs::PadGradient(job, Row(batch.gradients[i]), batch.scales[i], spare);
     }
 
-    BlockSums<Wide> to;
-    std::fill_n(to.scale, kBlockRows, Wide{1});
     for (int64_t group = 0; group < job.groups; ++group) {
       const int64_t column = group * job.padded_columns;
       for (int64_t d = 0; d < job.depth;) {

@@ -8,8 +8,6 @@ constexpr bool kHasNonzeroBlock = false;
 #define TFSC_NONZERO_LANES(values) 0
 #endif
 
-constexpr int kNonzeroDepth = std::min(64, kWidePanelValues / kWidePanelVectors / kLanes<float>);
-
 // A bit for each of up to 64 values that is not zero. NaN has one.
 template <class T>
 TFSC_INLINE uint64_t NonzeroBits([[maybe_unused]] const T* values, int count) {

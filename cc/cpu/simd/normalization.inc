@@ -78,8 +78,8 @@ class NormalizationKernels : public Base {
     const Vector<T> deviation = step.Get(x + c) - step.Get(static_cast<const Wide*>(job.mean) + c);
     const Vector<T> g = step.Get(upstream + c);
     if (!job.relu) return {deviation, g};
-    const Vector<T> y =
-        deviation * step.Get(scale + c) + step.Get(static_cast<const Wide*>(job.beta) + c);
+    const Vector<T> y = MultiplyAdd(deviation, step.Get(scale + c),
+                                    step.Get(static_cast<const Wide*>(job.beta) + c));
     return {deviation, y > 0 ? g : Vector<T>{}};
   }
 };

@@ -29,15 +29,15 @@ TFSC_INLINE Vector<float> AddProducts(Vector<float> sums, [[maybe_unused]] Words
   return TFSC_ADD_PAIRED_PRODUCTS(sums, left, right);
 }
 
-// Rounds a packed matrix to bfloat16 and pairs its rows, within its own first half.
+// Pairs the rows of a packed matrix of bfloat16 values, within its own first half.
 TFSC_INLINE void PairUpRows(const ConvJob<float>& job, float* matrix) {
   const float* from = matrix;
   for (int64_t first = 0; first < job.width; first += job.PanelColumns(first)) {
     const int64_t columns = job.PanelColumns(first);
     for (int64_t d = 0; d < job.depth; d += 2, from += 2 * columns, matrix += columns) {
       for (int64_t c = 0; c < columns; c += kLanes<float>) {
-        const Words even = (Words)Rounded<Bfloat16>(Load(from + c));
-        const Words odd = (Words)Rounded<Bfloat16>(Load(from + columns + c));
+        const Words even = (Words)Load(from + c);
+        const Words odd = (Words)Load(from + columns + c);
         Put((Vector<float>)(even >> 16 | odd), matrix + c);
       }
     }

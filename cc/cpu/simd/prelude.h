@@ -3,7 +3,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 #include <utility>
 
@@ -15,6 +17,7 @@
 #endif
 
 #include "cc/cpu/instruction_set.h"
+#include "cc/cpu/short_sort.h"
 
 #define TFSC_INLINE inline __attribute__((always_inline))
 #define TFSC_PRAGMA(text) _Pragma(#text)

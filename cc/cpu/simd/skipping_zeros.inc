@@ -4,7 +4,7 @@
 template <class T>
 struct PanelOfTile {
   using Pairs = PairAccess<T>;
-  static constexpr int kPairsAhead = 3;
+  static constexpr int kPairsAhead = 3, kMostRowsAhead = 4;
 
   const ConvJob<float>& shared_job;
   const Tile& tile;
@@ -16,50 +16,82 @@ struct PanelOfTile {
   __attribute__((noinline)) void Run() const {
     constexpr int kColumns = NonzeroBlock<kVectors>::kColumns;
     const ConvJob<float> job = shared_job;  // a copy that no store can alias
-    const float* const panels = job.packed_filter + column * job.depth;
+    const float* const panels = job.packed_filter + column * (job.is_unpacked ? 1 : job.depth);
+    const int64_t row_step = job.is_unpacked ? job.width : kColumns;
+    const int64_t element_step =
+        job.is_unpacked && job.mirrored ? -job.matrix_size() : job.matrix_size();
+    alignas(64) float copied[kMostNonzeroDepth * kColumns];
     int64_t pair = 0;
     for (const Tile::Segment& segment : tile.segments) {
-      const float* const panel = panels + segment.element * job.matrix_size();
-      const float* const next_panel = &segment == &tile.segments.back()
-                                          ? panel
-                                          : panels + (&segment)[1].element * job.matrix_size();
+      const float* const panel = panels + segment.element * element_step;
+      const float* const next_panel =
+          &segment == &tile.segments.back() ? panel : panels + (&segment)[1].element * element_step;
       while (pair < segment.end) {
         const int64_t end = std::min<int64_t>(segment.end, pair + kSuspendedPairs);
-        for (int64_t d = 0; d < job.depth; d += kNonzeroDepth) {
-          const int64_t next = d + kNonzeroDepth;
-          AddRun<kVectors>(job, pair, end, d, panel + d * kColumns,
-                           next < job.depth ? panel + next * kColumns : next_panel);
+        for (int64_t d = 0; d < job.depth; d += job.nonzero_depth) {
+          const int64_t next = d + job.nonzero_depth, depth = std::min(next, job.depth) - d;
+          Weights weights{panel + d * row_step,
+                          next < job.depth ? panel + next * row_step : next_panel, row_step};
+          if (job.is_unpacked) weights.template CopyTo<kColumns>(copied, depth);
+          AddRun<kVectors>(job, pair, end, d, depth, weights);
         }
         pair = end;
       }
     }
   }
 
-  // Some pairs of one element, over the input channels from `d` that fit the nonzero block.
+  // The rows of the panel that the nonzero block takes at a time.
+  struct Weights {
+    const float* rows;
+    const float* next_rows;
+    int64_t row_step;     // of those in the filter
+    uint64_t forced = 0;  // the bits of the products that cannot be left out
+
+    // Rows that lie far apart would share too few of the nearest cache's sets.
+    template <int kColumns>
+    TFSC_INLINE void CopyTo(float* to, int depth) {
+      Words faults{};
+      for (int d = 0; d < depth; ++d) {
+        TFSC_UNROLL
+        for (int c = 0; c < kColumns; c += kLanes<float>) {
+          const Vector<float> values = Load(rows + d * row_step + c);
+          Put(values, to + d * kColumns + c);
+          faults |= (Words)(values - values);
+        }
+      }
+      rows = to;
+      // Zero times infinity is not zero.
+      if (TFSC_NONZERO_LANES((Vector<float>)faults)) forced = ~uint64_t{0} >> (64 - depth);
+    }
+  };
+
+  // Some pairs of one element, over `depth` input channels from `d`.
   template <int kVectors>
   TFSC_INLINE void AddRun(const ConvJob<float>& job, int64_t begin, int64_t end, int64_t d,
-                          const float* weights, const float* next_weights) const {
+                          int depth, const Weights& weights) const {
     constexpr int kColumns = NonzeroBlock<kVectors>::kColumns;
-    const int depth = std::min<int64_t>(kNonzeroDepth, job.depth - d);
     const bool is_last = d + depth == job.depth;
     const int32_t* const inputs = tile.input.data() + begin;
     const int64_t count = end - begin, last = tile.input.size() - 1 - begin;
     const T* const features = static_cast<const T*>(job.features) + d;
-    const uint64_t* const bits = job.nonzero_bits + d / kNonzeroDepth * job.tiles->inputs;
-    alignas(64) float widened[kNonzeroDepth];
+    const uint64_t* const bits = job.nonzero_bits + d / job.nonzero_depth * job.tiles->inputs;
+    alignas(64) float widened[kMostNonzeroDepth];
     // Each row's bits are read a pair early, so that its products need not wait for them.
     uint64_t next_bits = bits[inputs[0]];
-    for (int64_t i = 0; i < count; ++i) {
+    const int share = std::min<int>(kMostRowsAhead, CeilDiv(depth, count));
+    for (int64_t i = 0, fetched = 0; i < count; ++i) {
       const int32_t later = inputs[std::min(i + kPairsAhead, last)];
       __builtin_prefetch(bits + later);
-      PrefetchRow(features + later * job.in_channels, kNonzeroDepth);
-      if (i < kNonzeroDepth) PrefetchRow<0, kSecondCache>(next_weights + i * kColumns, kColumns);
+      PrefetchRow(features + later * job.in_channels, depth);
+      for (const int until = std::min<int>(depth, fetched + share); fetched < until; ++fetched) {
+        PrefetchRow<0, kSecondCache>(weights.next_rows + fetched * weights.row_step, kColumns);
+      }
       const uint64_t own_bits = std::exchange(next_bits, bits[inputs[std::min(i + 1, last)]]);
       const float* const row =
           Pairs::Widened(features + inputs[i] * job.in_channels, depth, widened);
       NonzeroBlock<kVectors> block;
       block.Start(d > 0 ? suspended + i * kColumns : nullptr);
-      block.Add(own_bits, row, 1, weights);
+      block.Add(own_bits | weights.forced, row, 1, weights.rows);
       if (is_last) {
         block.AddTo(sums + tile.slot[begin + i] * job.width + column,
                     Pairs::PairScale(job, tile, begin + i));

@@ -154,6 +154,26 @@ TFSC_INLINE void CopyRow(const From* from, int64_t count, To* to) {
   TFSC_FOR_CHANNELS(From, count, step.Set(to + c, step.Get(from + c)));
 }
 
+// a * b + c, with one rounding where the instruction set has that. Left to itself, a compiler fuses
+// the product in one copy of an inlined function and not in another.
+template <class V>
+TFSC_INLINE V MultiplyAdd(V a, V b, V c) {
+#ifdef TFSC_FUSED_FLOATS
+  if constexpr (sizeof(a[0]) == sizeof(float)) {
+    return TFSC_FUSED_FLOATS(a, b, c);
+  } else {
+    return TFSC_FUSED_DOUBLES(a, b, c);
+  }
+#else
+  return a * b + c;
+#endif
+}
+
+template <class Wide>
+TFSC_INLINE Vector<Wide> Broadcast(Wide value) {
+  return value - Vector<Wide>{};
+}
+
 // A NaN passes through, so that a diverged network shows it.
 template <class V>
 TFSC_INLINE V Relu(V values) {
@@ -167,6 +187,18 @@ TFSC_INLINE WideOf<T> Dot(const T* a, const T* b, int64_t count) {
   WideOf<T> total = 0;
   for (int i = 0; i < kLanes<T>; ++i) total += sums[i];
   return total;
+}
+
+// By halves, which takes fewer steps than lane by lane.
+template <class Wide, int kBytes = kVectorBytes>
+TFSC_INLINE Wide SumOfLanes(typename VectorType<Wide, kBytes>::Type values) {
+  if constexpr (kBytes == 2 * sizeof(Wide)) {
+    return values[0] + values[1];
+  } else {
+    typename VectorType<Wide, kBytes / 2>::Type halves[2];
+    std::memcpy(halves, &values, kBytes);
+    return SumOfLanes<Wide, kBytes / 2>(halves[0] + halves[1]);
+  }
 }
 
 constexpr int kNearestCache = 3, kSecondCache = 2;

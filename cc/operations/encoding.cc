@@ -1,10 +1,11 @@
-#include "cc/core/encoding.h"
-
+// Handles as sequences of vectors. Memos are left out, and refill on demand.
 #include <algorithm>
 
-#include "cc/core/error.h"
+#include "cc/core/point_cloud.h"
+#include "cc/core/segments.h"
+#include "cc/operations/checks.h"
 
-namespace tfsc {
+namespace tfsc::operations {
 namespace {
 
 template <class T>
@@ -29,9 +30,19 @@ bool AreDistinct(std::vector<int32_t> values) {
   return std::adjacent_find(values.begin(), values.end()) == values.end();
 }
 
+bool IsPermutation(const Array<int32_t>& rows) {
+  std::vector<bool> seen(rows.size());
+  for (const int32_t row : rows) {
+    if (row < 0 || row >= rows.size() || seen[row]) return false;
+    seen[row] = true;
+  }
+  return true;
+}
+
 }  // namespace
 
-Encoding Encode(Backend& host, Manager& manager) {
+Encoding Encode(Backend& host, Manager& anywhere) {
+  const Manager& manager = anywhere.On(host);
   return {manager.root().coordinates, host.Upload(manager.root().stride),
           host.Upload<int64_t>({manager.batch_size()})};
 }
@@ -46,7 +57,7 @@ void Decode(Backend& host, const Encoding& encoding, std::shared_ptr<Manager>& m
 }
 
 Encoding Encode(Backend& host, Map& map) {
-  const Lists& lists = map.GetLists(host, false);
+  const Lists& lists = map.On(host).GetLists(host, false);
   return {host.Upload<int64_t>({lists.inputs, map.kernel_volume(), map.edges()}), lists.row_splits,
           lists.index, lists.element, lists.edge};
 }
@@ -65,7 +76,8 @@ void Decode(Backend& host, const Encoding& encoding, std::shared_ptr<Map>& map) 
   map = std::make_shared<Map>(host.place(), std::move(lists), kernel_volume, edges);
 }
 
-Encoding Encode(Backend& host, PointCloud& cloud) {
+Encoding Encode(Backend& host, PointCloud& anywhere) {
+  const PointCloud& cloud = anywhere.On(host);
   return {cloud.positions(), cloud.batch_index(), host.Upload(cloud.voxel_size())};
 }
 
@@ -74,4 +86,47 @@ void Decode(Backend& host, const Encoding& encoding, std::shared_ptr<PointCloud>
                                        ToVector(Part<double>(encoding, 2)));
 }
 
-}  // namespace tfsc
+Encoding Encode(Backend& host, Segments& anywhere) {
+  const Segments& segments = anywhere.On(host);
+  std::vector<int32_t> bounds;
+  for (const Span& span : segments.spans()) bounds.insert(bounds.end(), {span.first_key, span.end});
+  return {host.Upload(bounds), segments.rows()};
+}
+
+void Decode(Backend& host, const Encoding& encoding, std::shared_ptr<Segments>& segments) {
+  const auto &bounds = Part<int32_t>(encoding, 0), &rows = Part<int32_t>(encoding, 1);
+  std::vector<Span> spans;
+  Span last{0, 0, 0};
+  for (int64_t i = 0; i + 1 < bounds.size(); i += 2) {
+    const Span span{bounds[i], last.end, bounds[i + 1]};
+    const int32_t least_key = last.first_key == last.begin ? last.begin : span.begin;
+    Require(span.first_key >= least_key && span.first_key <= span.begin && span.begin < span.end,
+            "handle: segment ", i / 2, " does not follow the one before it.");
+    spans.push_back(last = span);
+  }
+  Require(
+      bounds.size() % 2 == 0 && (rows.empty() || rows.size() == last.end) && IsPermutation(rows),
+      "handle: the rows do not fit the segments.");
+  segments = std::make_shared<Segments>(
+      host, spans, host.CheckedIndices(ViewOf(rows), {"rows", 0, last.end - 1, "a row"}));
+}
+
+void GetSegments(Backend& host, Segments& segments, const Output& order, const Output& bounds) {
+  const Encoding parts = Encode(host, segments);
+  const auto &ends = Part<int32_t>(parts, 0), &rows = Part<int32_t>(parts, 1);
+  auto* const to = static_cast<int64_t*>(order.Allocate(ElementType::kInt64, {segments.size()}));
+  for (int64_t i = 0; i < segments.size(); ++i) to[i] = rows.empty() ? i : rows[i];
+  std::copy(ends.begin(), ends.end(),
+            static_cast<int64_t*>(bounds.Allocate(ElementType::kInt64, {ends.size() / 2, 2})));
+}
+
+std::shared_ptr<Segments> SegmentsOf(Backend& host, const Input& order, const Input& bounds) {
+  std::shared_ptr<Segments> segments;
+  Decode(host,
+         {host.CheckedIndices(Integers(bounds, 2), {bounds.name, 0, order.size(), "a place", 2}),
+          host.CheckedIndices(Integers(order, 1), {order.name, 0, kMaxRows, "a row"})},
+         segments);
+  return segments;
+}
+
+}  // namespace tfsc::operations

@@ -1,0 +1,62 @@
+// Space-filling curves, which put cells that are near each other near in one order.
+#pragma once
+
+#include "cc/core/keys.h"
+#include "cc/core/voxels.h"
+
+namespace tfsc {
+
+// A cell's code is its place along the curve through a cube of side 2^depth, behind its batch
+// index. Only the low `depth` bits of a coordinate are read, so a negative c counts as c + 2^depth.
+struct Curve {
+  static constexpr int kWordBits = 30;
+
+  int rank;
+  int depth;  // at most 32, with rank * depth at most 128
+  bool hilbert;
+  bool exchanges_axes;  // the first two
+
+  TFSC_ANYWHERE int bits() const { return rank * depth; }
+  // How many int32 values a code takes, besides the batch index.
+  TFSC_ANYWHERE int words() const { return bits() <= kWordBits ? 1 : CeilDiv(bits(), kWordBits); }
+
+  TFSC_ANYWHERE Key128 Place(const int32_t* cell) const {
+    uint32_t axes[kMaxRank] = {};
+    for (int d = 0; d < rank; ++d) axes[d] = cell[1 + (exchanges_axes && d < 2 ? 1 - d : d)];
+    Key128 place = 0;
+    uint32_t parity = 0;
+    for (int j = depth - 1; j >= 0; --j) {
+      const uint32_t lower = (uint32_t{1} << j) - 1;
+      uint32_t digit = 0;
+      for (int d = 0; d < rank; ++d) {
+        const uint32_t bit = axes[d] >> j & 1;
+        parity ^= bit;
+        digit = digit << 1 | (hilbert ? parity : bit);
+        if (!hilbert) continue;
+        // Skilling's method: reflects the first axis, or exchanges it with this one.
+        const uint32_t exchanged = (axes[0] ^ axes[d]) & lower & (bit - 1);
+        axes[d] ^= exchanged;
+        axes[0] ^= exchanged | (lower & -bit);
+      }
+      place = place << rank | digit;
+    }
+    return place;
+  }
+
+  // It must fit.
+  TFSC_ANYWHERE void Write(const int32_t* cells, int64_t row, int64_t* codes) const {
+    const int32_t* const cell = cells + row * (1 + rank);
+    codes[row] = static_cast<int64_t>(Key128(cell[0]) << bits() | Place(cell));
+  }
+
+  // As a row of coordinates, which sorts as the code does.
+  TFSC_ANYWHERE void Write(const int32_t* cells, int64_t row, int32_t* codes) const {
+    const int32_t* const cell = cells + row * (1 + rank);
+    int32_t* const code = codes + row * (1 + words());
+    code[0] = cell[0];
+    Key128 place = Place(cell);
+    for (int w = words(); w > 0; --w, place >>= kWordBits) code[w] = place & ((1 << kWordBits) - 1);
+  }
+};
+
+}  // namespace tfsc

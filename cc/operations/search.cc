@@ -1,0 +1,67 @@
+// Neighbour search.
+#include "cc/operations/checks.h"
+
+namespace tfsc::operations {
+namespace {
+
+std::vector<int64_t> HostSplits(Backend& backend, const Input& positions, const Input& splits) {
+  RequirePositions(positions);
+  if (splits.size() == 0) return {0, positions.shape[0]};
+  const Array<int64_t> checked = RowSplits(backend, splits, positions.shape[0]);
+  return backend.Download(checked.data(), checked.size());
+}
+
+Search CheckedSearch(Backend& backend, const PointSearch& given) {
+  const bool is_double = given.points.type == ElementType::kFloat64;
+  if (!is_double) RequireType(given.points, ElementType::kFloat32);
+  RequireType(given.queries, given.points.type);
+  Search job;
+  job.type = is_double ? FloatType::kFloat64 : FloatType::kFloat32;
+  job.points = given.points.data;
+  job.queries = given.queries.data;
+  job.point_splits = HostSplits(backend, given.points, given.point_splits);
+  job.query_splits = HostSplits(backend, given.queries, given.query_splits);
+  Require(job.point_splits.size() == job.query_splits.size(), given.query_splits.name, ": gives ",
+          job.query_splits.size() - 1, " batch items, but ", given.point_splits.name, " gives ",
+          job.point_splits.size() - 1, ". Give both, or neither.");
+  job.metric = given.metric;
+  job.ignore_query_point = given.ignore_query_point;
+  job.wants_distances = given.return_distances;
+  return job;
+}
+
+void Find(Backend& backend, const Search& job, ElementType type, const FoundLists& to) {
+  const Neighbors found = backend.FindNeighbors(job);
+  Share(backend, found.index, to.index);
+  Share(backend, found.row_splits, to.row_splits);
+  to.distances.Share(backend, type, {job.wants_distances ? found.index.size() : 0},
+                     found.distances);
+}
+
+}  // namespace
+
+void SearchRadius(Backend& backend, const PointSearch& given, const Radii& radii,
+                  const FoundLists& to) {
+  Search job = CheckedSearch(backend, given);
+  const Input& values = radii.values;
+  RequireType(values, given.points.type);
+  if (values.rank() != 0 && values.shape != Shape{job.query_splits.back()}) {
+    Fail(values.name, ": expected one value for each of the ", job.query_splits.back(),
+         " queries, but got shape ", FormatShape(values.shape), ".");
+  }
+  job.radii = values.data;
+  job.radius_count = values.size();
+  job.radii_name = values.name;
+  job.includes_radius = radii.inclusive;
+  job.normalize_distances = radii.normalize_distances;
+  Find(backend, job, given.points.type, to);
+}
+
+void SearchNearest(Backend& backend, const PointSearch& given, int64_t k, const FoundLists& to) {
+  Require(k >= 1, "k: must be at least 1, but is ", k, ".");
+  Search job = CheckedSearch(backend, given);
+  job.nearest = k;
+  Find(backend, job, given.points.type, to);
+}
+
+}  // namespace tfsc::operations

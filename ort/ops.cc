@@ -1,0 +1,161 @@
+// tf_sparseconv/_portable has each op's meaning. Saved files hold these, so they never change.
+#include "ort/ops.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace tfsc::ort {
+namespace {
+
+using namespace operations;
+
+std::shared_ptr<Manager> ManagerOf(Call& call, const Input& voxels, const Stride& stride) {
+  return MakeManager(call.backend, voxels, stride, -1, false, OwnedOutput(call.backend));
+}
+
+void Voxels(Call& call) {
+  const Input coordinates = call.Next("coordinates");
+  const Stride stride = call.NextStride();
+  const bool merge = call.NextInteger("merge");
+  const auto manager = MakeManager(call.backend, coordinates, stride, -1, merge, call.Out(1));
+  GetCoordinates(call.backend, *manager, stride, call.Out(0));
+}
+
+void Coarsen(Call& call) {
+  const Input coordinates = call.Next("coordinates");
+  MergeCells(call.backend, coordinates, call.NextStride(), call.Out(0), call.Out(1));
+}
+
+void Find(Call& call) {
+  const Input voxels = call.Next("coordinates"), queries = call.Next("coordinates");
+  const Stride unit(std::clamp<int64_t>(voxels.rank() ? voxels.shape.back() - 1 : 1, 1, kMaxRank),
+                    1);
+  FindRows(call.backend, *ManagerOf(call, voxels, unit), unit, queries, call.Out(0));
+}
+
+// A token takes the place of the first of a map's five arrays. The others have no values.
+void GiveMap(Call& call, HeldMap held) {
+  void* const token = call.Out(0).Allocate(ElementType::kInt64, {1});
+  *static_cast<int64_t*>(token) = call.keeper.Keep(std::move(held));
+  for (size_t i = 1; i < 5; ++i) {
+    call.Out(i).Allocate(ElementType::kInt64, i == 3 ? Shape{0, 3} : Shape{0});
+  }
+}
+
+void KernelMap(Call& call) {
+  call.keeper.ReleaseLast();
+  const Input inputs = call.Next("coordinates"), outputs = call.Next("coordinates");
+  const Stride in_stride = call.NextStride(), out_stride = call.NextStride();
+  const Input given = call.Next("offsets");
+  const auto* const offsets = static_cast<const int64_t*>(given.data);
+  const bool is_one_set = inputs.data == outputs.data && inputs.shape == outputs.shape;
+  const auto in = ManagerOf(call, inputs, in_stride);
+  const auto out =
+      is_one_set && in_stride == out_stride ? in : ManagerOf(call, outputs, out_stride);
+  GiveMap(call, {MakeKernelMap(call.backend, *in, in_stride, *out, out_stride,
+                               {offsets, offsets + given.size()})});
+}
+
+void TableMap(Call& call) {
+  call.keeper.ReleaseLast();
+  const Input table = call.Next("rows");
+  const auto map = MakeTableMap(call.backend, table, call.NextInteger("inputs"));
+  GiveMap(call, {map, call.NextInteger("reverse") != 0});
+}
+
+HeldMap NextMap(Call& call) { return MapKeeper::Find(call.NextInteger("map")); }
+
+Ending NextEnding(Call& call) {
+  const Input residual = call.Next("operands");
+  const bool is_zero = residual.rank() == 0 &&
+                       std::all_of(static_cast<const char*>(residual.data),
+                                   static_cast<const char*>(residual.data) + BytesOf(residual.type),
+                                   [](char byte) { return byte == 0; });
+  return {is_zero ? std::nullopt : std::optional(residual), call.NextInteger("relu") != 0};
+}
+
+template <bool kHasMap, bool kQuantized = false>
+void Conv(Call& call) {
+  const Input x = call.Next("features"), filters = call.Next("kernel");
+  const auto scale = kQuantized ? std::optional(call.Next("kernel_scale")) : std::nullopt;
+  const Input bias = call.Next("bias");
+  const Ending ending = NextEnding(call);
+  const HeldMap over =
+      kHasMap ? NextMap(call) : HeldMap{MakeIdentityMap(call.backend, x.rank() ? x.shape[0] : 0)};
+  MapConvolution conv{{*over.map, over.reverse}, x};
+  if (x.rank() == 2 && filters.rank() == 3 && filters.shape[1] > 0) {
+    conv.groups = std::max<int64_t>(1, x.shape[1] / filters.shape[1]);
+  }
+  const Epilogue epilogue =
+      ending.residual ? Epilogue{bias, false, {}, ending} : Epilogue{bias, ending.relu};
+  Convolve(call.backend, conv, {filters, false, scale}, epilogue, call.Out(0));
+}
+
+template <Reduce kHow, bool kWeighted = false>
+void Reduction(Call& call) {
+  const Input x = call.Next("features"), weights = kWeighted ? call.Next("weights") : Input{};
+  const HeldMap over = NextMap(call);
+  ReduceOver(call.backend, {*over.map, over.reverse}, x, weights, kHow, call.Out(0));
+}
+
+void BatchNormalization(Call& call) {
+  const Input x = call.Next("features");
+  const BatchNorm norm{call.Next("gamma"), call.Next("mean"), call.Next("variance"),
+                       call.Next("beta"), 0};
+  Normalize(call.backend, x, norm, false, NextEnding(call), call.Out(0), OwnedOutput(call.backend),
+            OwnedOutput(call.backend));
+}
+
+void LayerNorm(Call& call) {
+  const Input x = call.Next("features"), gamma = call.Next("gamma"), beta = call.Next("beta");
+  NormalizeLayer(call.backend, x, gamma, beta, call.NextNumber("epsilon"), call.Out(0));
+}
+
+void Activate(Call& call) { Gelu(call.backend, call.Next("features"), call.Out(0)); }
+
+void Patches(Call& call) {
+  const Input voxels = call.Next("coordinates");
+  const Stride stride = call.NextStride();
+  const Ordering ordering{call.NextInteger("order"), call.NextInteger("depth"),
+                          call.NextInteger("margin")};
+  const int64_t size = call.NextInteger("patch_size");
+  const auto segments = MakePatches(call.backend, *ManagerOf(call, voxels, stride), stride,
+                                    ordering, size, call.NextInteger("shrink") != 0);
+  GetSegments(call.backend, *segments, call.Out(0), call.Out(1));
+}
+
+void Attention(Call& call) {
+  const Input qkv = call.Next("qkv"), order = call.Next("order");
+  const auto segments = SegmentsOf(call.backend, order, call.Next("bounds"));
+  Attend(call.backend, {*segments, qkv, call.NextInteger("num_heads"), call.NextNumber("scale")},
+         call.Out(0), OwnedOutput(call.backend));
+}
+
+}  // namespace
+
+const std::vector<OpDefinition>& AllOps() {
+  static const std::vector<OpDefinition> ops{
+      {"Voxels", "III", "II", Voxels},
+      {"Coarsen", "II", "II", Coarsen},
+      {"Find", "II", "I", Find},
+      {"KernelMap", "IIIII", "IIIII", KernelMap},
+      {"TableMap", "III", "IIIII", TableMap},
+      {"Conv", "TTTTIIIIII", "T", Conv<true>},
+      {"GroupedConv", "TTTTIIIIII", "T", Conv<true>},
+      {"Dense", "TTTTI", "T", Conv<false>},
+      {"QuantizedConv", "FBFFFIIIIII", "F", Conv<true, true>},
+      {"QuantizedDense", "FBFFFI", "F", Conv<false, true>},
+      {"Sum", "TIIIII", "T", Reduction<Reduce::kSum>},
+      {"Mean", "TIIIII", "T", Reduction<Reduce::kMean>},
+      {"Max", "TIIIII", "T", Reduction<Reduce::kMax>},
+      {"WeightedSum", "TTIIIII", "T", Reduction<Reduce::kSum, true>},
+      {"Normalize", "TTTTTTI", "T", BatchNormalization},
+      {"LayerNorm", "TTTT", "T", LayerNorm},
+      {"Gelu", "T", "T", Activate},
+      {"Patches", "IIIIIII", "II", Patches},
+      {"Attention", "TIIIT", "T", Attention},
+  };
+  return ops;
+}
+
+}  // namespace tfsc::ort
