@@ -1,11 +1,5 @@
-"""A file's values by name: what the modules for the formats exchange.
+"""A file's values by name: what the modules for the formats exchange."""
 
-Each module has `read(path)`. Those whose files can hold a class also have `chunks(path)`, which
-gives the same rows in pieces, and `copy_with(source, target, name, codes)`, which sets or adds a
-column from an array of codes for each of those pieces. A code of -1 leaves its row as it is.
-"""
-
-import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -59,31 +53,20 @@ def of_records(records: np.ndarray) -> Columns:
     }
 
 
+def chunk_sizes(rows: int) -> Iterator[int]:
+    """A file with no rows has one empty chunk, which still tells the columns."""
+    return (min(CHUNK_ROWS, rows - start) for start in range(0, rows or 1, CHUNK_ROWS))
+
+
 def joined(chunks: Iterable[Columns]) -> Columns:
-    parts = list(chunks)
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    """Frees each column's parts as it goes. PLY's lists are kept only if all have one length."""
+    parts, columns = list(chunks), {}
+    for name, first in list(parts[0].items()):
+        values = [part.pop(name) for part in parts if name in part]
+        if len(values) == len(parts) and all(_is_like(each, first) for each in values):
+            columns[name] = np.concatenate(values)
+    return columns
 
 
-def recoded(old: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    return np.where(codes < 0, old, codes).astype(old.dtype)
-
-
-def with_codes(records: np.ndarray, name: str, codes: np.ndarray) -> np.ndarray:
-    """A packed copy. A new field comes last, as uint8."""
-    types = {each: records.dtype[each] for each in records.dtype.names or ()}
-    copy = np.zeros(len(records), list((types | {name: types.get(name, np.uint8)}).items()))
-    for each in types:
-        copy[each] = records[each]
-    copy[name] = recoded(copy[name], codes)
-    return copy
-
-
-@contextlib.contextmanager
-def parsing(path: Path, kind: str) -> Iterator[None]:
-    """Names the file in whatever a library raises about its bytes, which can be of any type."""
-    try:
-        yield
-    except (ImportError, MemoryError):
-        raise
-    except Exception as error:
-        raise ValueError(f"{path}: is empty, truncated or not {kind} ({error}).") from error
+def _is_like(values: np.ndarray, other: np.ndarray) -> bool:
+    return values.dtype.names is None or values.dtype == other.dtype

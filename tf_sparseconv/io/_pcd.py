@@ -1,105 +1,134 @@
-"""The Point Cloud Library's format, through pypcd4."""
+"""The Point Cloud Library's format."""
 
-import warnings
+import itertools
+import os
+import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import BinaryIO
 
 import numpy as np
 
 from .._extras import require
-from ._columns import CHUNK_ROWS, Columns, joined, of_records, parsing, with_codes
+from ._changes import Changes, check_fit, check_word, merged, widened
+from ._columns import Columns, chunk_sizes
+from ._faults import Fault, parsing
+from ._pcd_header import Header, read_header
+from ._rows import as_float32, filled_lines, spelled, with_cells
+
+_SIZES = struct.Struct("<II")  # of a compressed body, and of what it holds
+
+_Piece = tuple[Header, np.ndarray, list[bytes]]  # records, and in a text file their lines
 
 
-def _pieces(path: Path) -> Iterator[tuple[Any, np.ndarray]]:
-    """The header with each run of records. A compressed file is one block, and so one piece."""
+def _pieces(path: Path) -> Iterator[_Piece]:
+    """A compressed file is one block, and so one piece."""
     with path.open("rb") as file, parsing(path, "PCD"):
-        pypcd4 = require("pypcd4", "PCD")
-        header = pypcd4.MetaData.parse_header(_header_lines(file))
-        if _is_compressed(header):
-            file.seek(0)
-            cloud = pypcd4.PointCloud.from_fileobj(file)
-            yield cloud.metadata, cloud.pc_data
-            return
-        is_text, record = header.data == pypcd4.Encoding.ASCII, header.build_dtype()
-        for start in range(0, header.points or 1, CHUNK_ROWS):
-            count = min(CHUNK_ROWS, header.points - start)
-            records = (
-                _text_records(file, record, count) if is_text else np.fromfile(file, record, count)
-            )
-            if len(records) != count:
-                raise ValueError(f"it has {start + len(records)} of {header.points} points")
-            yield header, records
-        if is_text and len(_text_records(file, record, 1)):
-            raise ValueError(f"it has more than the {header.points} points that it declares")
+        header = read_header(file)
+        if header.encoding == "ascii":
+            yield from _text_pieces(file, header)
+        elif header.encoding == "binary":
+            _check_left(file, header.points * header.record.itemsize)
+            for rows in chunk_sizes(header.points):
+                yield header, np.fromfile(file, header.record, rows), []
+        else:
+            yield header, _decompressed(file, header), []
 
 
-def _header_lines(file: IO[bytes]) -> list[str]:
-    lines = []
-    for line in file:
-        lines.append(line.decode("utf-8-sig").strip())
-        if lines[-1].startswith("DATA"):
-            return lines
-    raise ValueError("it has no DATA line")
+def _check_left(file: BinaryIO, needed: int) -> None:
+    if (left := os.fstat(file.fileno()).st_size - file.tell()) < needed:
+        raise Fault(f"is truncated: its points need {needed} bytes, but it has {left}")
 
 
-def _is_compressed(header: Any) -> bool:
-    return "compressed" in header.data.value
+def _text_pieces(file: BinaryIO, header: Header) -> Iterator[_Piece]:
+    body = (line for line in filled_lines(file) if not line.lstrip().startswith(b"#"))
+    types = {key: header.record[key] for key in header.record.names or ()}
+    singles = [key for key, kind in types.items() if kind.base == np.float32]
+    parsed_types = types | {key: np.dtype((np.float64, types[key].shape)) for key in singles}
+    done = 0
+    for rows in chunk_sizes(header.points):
+        lines = list(itertools.islice(body, rows))
+        done += len(lines)
+        if len(lines) < rows:
+            raise Fault(f"is truncated: it has {done} of {header.points} points")
+        records = np.zeros(rows, header.record)
+        if rows:
+            parsed = np.loadtxt(lines, list(parsed_types.items()), ndmin=1, encoding="latin-1")
+            for key in types:
+                records[key] = as_float32(parsed[key]) if key in singles else parsed[key]
+        yield header, records, lines
+    if next(body, None):
+        raise Fault(f"has more than the {header.points} points that it declares")
 
 
-def _text_records(file: IO[bytes], record: np.dtype, count: int) -> np.ndarray:
-    """pypcd4 would take only single spaces."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about empty lines, or having no rows
-        return np.loadtxt(file, record, ndmin=1, max_rows=count)
+def _decompressed(file: BinaryIO, header: Header) -> np.ndarray:
+    """The block holds all of the first field, then all of the second, and so on."""
+    if not header.points:
+        return np.zeros(0, header.record)
+    _check_left(file, _SIZES.size)
+    packed_size, size = _SIZES.unpack(file.read(_SIZES.size))
+    _check_left(file, packed_size)
+    if size < (needed := header.points * header.record.itemsize):
+        raise Fault(f"is damaged: its points need {needed} bytes, but its block holds {size}")
+    try:
+        block = require("lzf", "Compressed PCD").decompress(file.read(packed_size), size)
+    except ValueError:
+        block = None
+    if block is None or len(block) != size:
+        raise Fault("is damaged: its points cannot be decompressed")
+    records, start = np.zeros(header.points, header.record), 0
+    for key in header.record.names or ():
+        records[key] = np.frombuffer(block, header.record[key], header.points, start)
+        start += records[key].nbytes
+    return records
 
 
-def _columns(header: Any, records: np.ndarray) -> Columns:
-    flat, columns = iter(of_records(records).values()), {}
-    for name, count in zip(header.fields, header.count, strict=True):
-        parts = [next(flat) for _ in range(count)]
-        if not name[0].isalpha():  # padding
-            continue
-        if count > 1 and _is_compressed(header):
-            # PCL keeps a point's values for one field together; pypcd4 has cut them into runs.
-            columns[name] = np.concatenate(parts).reshape(-1, count)
-        elif count > 1:
-            columns[name] = np.column_stack(parts)
-        elif name in ("rgb", "rgba") and parts[0].itemsize == 4:
+def _compressed(records: np.ndarray) -> bytes:
+    block = b"".join(records[key].tobytes() for key in records.dtype.names or ())
+    room = len(block) + len(block) // 16 + 64  # LZF makes noise a little longer
+    packed = require("lzf", "Compressed PCD").compress(block, room) if block else b""
+    return _SIZES.pack(len(packed), len(block)) + packed
+
+
+def _columns(header: Header, records: np.ndarray) -> Columns:
+    columns: Columns = {}
+    for name, key in header.keys.items():
+        values = records[key].copy()
+        if name in ("rgb", "rgba") and values.ndim == 1 and values.itemsize == 4:
             shifts = {"red": 16, "green": 8, "blue": 0} | ({"alpha": 24} if name == "rgba" else {})
-            packed = parts[0].view(np.uint32)
+            packed = values.view(np.uint32)
             columns |= {color: (packed >> by).astype(np.uint8) for color, by in shifts.items()}
         else:
-            columns[name] = parts[0]
+            columns[name] = values
     return columns
 
 
-def read(path: Path) -> Columns:
-    return joined(chunks(path))
-
-
 def chunks(path: Path) -> Iterator[Columns]:
-    return (_columns(*piece) for piece in _pieces(path))
+    for header, records, _ in _pieces(path):
+        start = 0
+        for rows in chunk_sizes(len(records)):
+            yield _columns(header, records[start : start + rows])
+            start += rows
 
 
-def copy_with(source: Path, target: Path, name: str, codes: Iterator[np.ndarray]) -> None:
-    pypcd4 = require("pypcd4", "PCD")
-    with target.open("wb") as file:
-        for header, records in _pieces(source):
-            header, records = _with_field(header, name), with_codes(records, name, next(codes))
-            if _is_compressed(header):
-                pypcd4.PointCloud(header, records).save(file, header.data)
-                continue
-            if not file.tell():
-                file.write(header.compose_header().encode())
-            if header.data == pypcd4.Encoding.ASCII:  # pypcd4 would round to ten decimals
-                np.savetxt(file, records, "%s")
-            else:
-                file.write(records.tobytes())
-
-
-def _with_field(header: Any, name: str) -> Any:
-    if name in header.fields:
-        return header
-    added = {"fields": name, "size": 1, "type": "U", "count": 1}
-    return header.derive(**{key: (*getattr(header, key), value) for key, value in added.items()})
+def copy(source: Path, target: Path, output: BinaryIO, changes: Changes) -> None:
+    for old, records, lines in _pieces(source):
+        if not output.tell():
+            added = {name: kind for name, kind in changes.types.items() if name not in old.keys}
+            for name in added:
+                check_word(source, name)
+            header = old.with_fields(added)
+            output.write(b"".join(header.lines))
+        values = changes.take(len(records))
+        if header.encoding == "ascii":
+            for name, each in values.items():
+                check_fit(source, name, each, header.record[header.keys[name]])
+                places, is_new = itertools.repeat(header.first_cell(name)), name in added
+                texts = spelled(each.astype(header.record[header.keys[name]]), is_new)
+                lines = with_cells(lines, places, texts, is_new)
+            output.writelines(lines)
+            continue
+        records = widened(records, header.record)
+        for name, each in values.items():
+            records[header.keys[name]] = merged(source, name, records[header.keys[name]], each)
+        output.write(records.tobytes() if header.encoding == "binary" else _compressed(records))

@@ -2,21 +2,14 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from . import _arrays, _las, _pcd, _ply, _text
-from ._columns import split
-
-_READERS = {
-    **dict.fromkeys(_las.SUFFIXES, _las.read),
-    ".ply": _ply.read,
-    ".pcd": _pcd.read,
-    ".bin": _arrays.read_sweep,
-    ".npy": _arrays.read,
-    **dict.fromkeys(_text.SUFFIXES, _text.read),
-}
+from . import _sweeps
+from ._columns import axes_among, joined, split
+from ._formats import read_chunks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,22 +27,44 @@ class Points:
     dropped: int = 0
 
 
-def read_points(path: str | os.PathLike[str]) -> Points:
+def read_points(path: str | os.PathLike[str], columns: Sequence[str] | None = None) -> Points:
     """Reads a whole file, in the format that the end of its name says.
 
-    LAS, LAZ, PLY and PCD need the extra `io`. The others are KITTI's `.bin`, nuScenes's `.pcd.bin`,
-    NumPy's `.npy`, and columns of text in `.xyz`, `.txt`, `.csv`, `.tsv`, `.pts` or `.asc`.
+    The formats are LAS, LAZ, PLY, PCD, KITTI's `.bin`, nuScenes's `.pcd.bin`, NumPy's `.npy`, and
+    columns of text in `.xyz`, `.txt`, `.csv`, `.tsv`, `.pts` or `.asc`. LAS, LAZ and compressed
+    PCD need the extra `io`. A file that can be read, but shows signs of damage, gives a warning.
+
+    Args:
+        path: The file.
+        columns: For a `.bin` file that is laid out in another way, the names of each point's
+            float32 values, such as `["x", "y", "z", "intensity", "time"]`.
 
     Raises:
-        ValueError: If the file is empty, truncated or not of the format that its name says.
+        ValueError: If the file is empty, truncated, damaged or not what its name says.
     """
     path = Path(path)
-    reader = _READERS.get(path.suffix.lower())
-    if reader is None:
-        raise ValueError(f"{path}: expected a name that ends in {', '.join(_READERS)}.")
-    positions, attributes = split(reader(path), path)
+    check_columns(columns)
+    if columns is not None and path.suffix.lower() != ".bin":
+        raise ValueError(f"columns: is only for .bin files, which have no header, but got {path}.")
+    chunks = read_chunks(path) if columns is None else _sweeps.chunks(path, list(columns))
+    positions, attributes = split(joined(chunks), path)
     finite = np.isfinite(positions).all(axis=1)
     if finite.all():
         return Points(positions, attributes)
     kept = {name: values[finite] for name, values in attributes.items()}
     return Points(positions[finite], kept, int(np.count_nonzero(~finite)))
+
+
+def check_columns(columns: Sequence[str] | None) -> None:
+    if columns is None:
+        return
+    if (
+        not np.iterable(columns)
+        or isinstance(columns, str)
+        or not all(isinstance(name, str) for name in columns)
+    ):
+        raise TypeError(f"columns: expected a list of names, but got {columns!r}.")
+    if not axes_among(columns) or len(set(columns)) < len(columns):
+        raise ValueError(
+            f"columns: expected different names, with x, y and z among them, but got {columns!r}."
+        )

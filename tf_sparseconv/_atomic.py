@@ -1,0 +1,167 @@
+"""Writing a file or a folder so that it appears whole, or not at all."""
+
+import contextlib
+import errno
+import io
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+_PREFIX = ".tf-sparseconv-"
+_STALE_SECONDS = 24 * 3600
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Its input ends when this process does, however that happens.
+_WATCHER = """
+import os, shutil, signal, sys
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+os.read(0, 1)
+shutil.rmtree(sys.argv[1], ignore_errors=True)
+"""
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A seekable file, which takes the place of `path` once the block ends without an error.
+
+    Until then it has no name, so nothing can be left behind. On a file system that has no
+    nameless files, such as NFS, it is a draft of `replacing`.
+    """
+    with naming_full_disk(path):
+        descriptor = _nameless_file(path.parent)
+        if descriptor is None:
+            with replacing(path) as draft, _buffered(_File(draft, "w")) as file:
+                yield file
+            return
+        with _buffered(_File(descriptor, "w")) as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+            try:
+                _give_name(descriptor, path)
+            except FileExistsError:  # only a rename can replace a file
+                with replacing(path) as draft:
+                    _give_name(descriptor, draft)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A name at which to make a file or a folder, which then takes the place of `path`.
+
+    A folder replaces only an empty one. The draft lies in a hidden folder beside `path`, which is
+    removed whatever stops this process. If the whole machine stops, the first write beside it
+    after a day removes it.
+    """
+    folder = path.absolute().parent / f"{_PREFIX}{uuid.uuid4().hex}"
+    _remove_stale_drafts(folder.parent)
+    with naming_full_disk(path), _removed_afterwards(folder):
+        with _blaming(path):
+            folder.mkdir()
+        draft = folder / f"draft{path.suffix.lower()}"
+        yield draft
+        for each in (draft, *draft.rglob("*")):
+            if each.is_file():
+                with each.open("rb") as file:
+                    os.fsync(file.fileno())
+        with _blaming(path):
+            draft.replace(path)
+
+
+@contextlib.contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Turns a full disk into an `OSError` about `path`, even from a library with its own errors."""
+    try:
+        yield
+    except Exception as error:
+        for code in _NO_ROOM:
+            if getattr(error, "errno", None) == code or f" {os.strerror(code)}" in str(error):
+                raise OSError(code, os.strerror(code), str(path)) from error
+        raise
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """The user has never heard of the draft."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+class _File(io.FileIO):
+    """Remembers why a write failed, because a library may hide that, as lazrs does."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            raise
+
+
+@contextlib.contextmanager
+def _buffered(raw: _File) -> Iterator[BinaryIO]:
+    try:
+        with io.BufferedWriter(raw) as file:
+            yield file
+    except Exception:
+        if raw.failure:
+            raise raw.failure from None
+        raise
+
+
+def _nameless_file(folder: Path) -> int | None:
+    if not (hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd")):
+        return None
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    except OSError:
+        return None
+
+
+def _give_name(descriptor: int, path: Path) -> None:
+    # The absolute source makes `src_dir_fd` irrelevant, but without one Python links the link.
+    with _blaming(path):
+        os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+
+
+@contextlib.contextmanager
+def _removed_afterwards(folder: Path) -> Iterator[None]:
+    def terminate(number: int, _: object) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        sys.exit(128 + number)  # a container's first process outlives the signal
+
+    handles_signal = (
+        threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    )
+    command = [sys.executable, "-I", "-S", "-c", _WATCHER, str(folder)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watcher:
+        try:
+            if handles_signal:
+                signal.signal(signal.SIGTERM, terminate)
+            yield
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            watcher.kill()
+            if handles_signal:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _remove_stale_drafts(parent: Path) -> None:
+    for folder in parent.glob(_PREFIX + "[0-9a-f]" * 32):
+        with contextlib.suppress(OSError):  # another writer has just finished with it
+            touched = max(each.lstat().st_mtime for each in (folder, *folder.rglob("*")))
+            if time.time() - touched > _STALE_SECONDS:
+                shutil.rmtree(folder)

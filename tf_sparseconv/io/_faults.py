@@ -1,0 +1,36 @@
+"""How the readers report a bad file, or a doubtful one."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+
+class PointFileWarning(UserWarning):
+    """A file was read, but its values may be wrong."""
+
+
+class Fault(Exception):
+    """What is wrong with a file, in words that follow its name. `parsing` adds the name."""
+
+
+def warn(path: Path, doubt: str) -> None:
+    warnings.warn(f"{path}: {doubt}", PointFileWarning, stacklevel=2)
+
+
+@contextlib.contextmanager
+def parsing(path: Path, kind: str) -> Iterator[None]:
+    """Names the file in whatever is raised about its bytes, which can be of any type."""
+    if path.stat().st_size == 0:
+        raise ValueError(f"{path}: is empty.")
+    try:
+        yield
+    except (ImportError, MemoryError, Warning):
+        raise
+    except Fault as fault:
+        raise ValueError(f"{path}: {fault}.") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
+        reason = str(error).rstrip(".") or type(error).__name__
+        raise ValueError(f"{path}: cannot be read as {kind}: {reason}.") from error

@@ -1,0 +1,57 @@
+"""Bare float32 values with no header, as KITTI and nuScenes store a sweep."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ._columns import Columns, chunk_sizes, numbered, of_records
+from ._faults import Fault, parsing, warn
+
+_KITTI = ("x", "y", "z", "intensity")
+_WIDTHS = range(3, 17)
+_SAMPLE = 60_000
+
+
+def chunks(path: Path, names: Sequence[str] | None = None) -> Iterator[Columns]:
+    """Without `names`, the file's own name must tell the two usual kinds apart."""
+    is_nuscenes = path.name.lower().endswith(".pcd.bin")
+    kind = "nuScenes sweep" if is_nuscenes else "KITTI scan"
+    usual = (*_KITTI, "ring") if is_nuscenes else _KITTI
+    record, size = np.dtype([(name, "<f4") for name in names or usual]), path.stat().st_size
+    with path.open("rb") as file, parsing(path, f"a {kind}"):
+        if size % record.itemsize:
+            raise Fault(
+                f"is truncated, or its points are not {', '.join(names or usual)} as float32: "
+                f"{size} bytes are not a whole number of {record.itemsize}-byte points. State its "
+                "columns with columns=[...]"
+            )
+        if names is None:
+            width = _likely_width(np.fromfile(file, "<f4", _SAMPLE), len(usual), size // 4)
+            if width != len(usual):
+                warn(
+                    path,
+                    f"was read as a {kind}, with {len(usual)} values for each point, but they "
+                    f"repeat their pattern every {width}, so the points are probably scrambled. "
+                    f"State its columns, as in columns={numbered(width)}.",
+                )
+        file.seek(0)
+        for rows in chunk_sizes(size // record.itemsize):
+            yield of_records(np.fromfile(file, record, rows))
+
+
+def _likely_width(sample: np.ndarray, usual: int, total: int) -> int:
+    """At the right width the columns differ from each other. At a wrong one each is a mixture."""
+    ranks = [np.searchsorted(np.sort(each), each) for each in (sample, np.abs(sample))]
+
+    def contrast(width: int) -> float:
+        """The share of the variance, of values and of their sizes, that lies between columns."""
+        tables = (each[: len(each) // width * width].reshape(-1, width) for each in ranks)
+        return sum(table.mean(axis=0).var() / (table.var() or 1) for table in tables) / 2
+
+    best = usual
+    for width in _WIDTHS:
+        by_chance = 10 * width / len(sample)
+        if total % width == 0 and by_chance < 1:
+            best = width if contrast(width) > 1.1 * contrast(best) + by_chance + 0.01 else best
+    return best
