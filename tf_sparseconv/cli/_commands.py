@@ -1,179 +1,149 @@
-"""`demo`, `train`, `predict` and `export`. Their docstrings are their help."""
+"""The commands that work on scans, each a call of `sc.scans`. Their docstrings are their help."""
 
+import contextlib
 import importlib.util
-import os
-import tempfile
+import json as json_text
+import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from ..serving import op_library
-from . import _features, _plot, _replicas, _training
-from ._checkpoint import checkpoint_path
-from ._classes import first_codes, parse_classes, report
-from ._files import check_output, read_model, replacing
-from ._inference import Classifier
-from ._messages import FAILURES, show_error, warn
-from ._scans import Scan, scan_paths
+from .. import scans
+from .._atomic import writing
+from ..scans import _cluster, _plot
+from ..scans._classes import labels_of
+from ..scans._paths import check_output, is_one_to_one
+from ..serving import onnx_library, op_library
+from . import _reports
+from ._messages import progress_bar, say, show_error
 from ._scene import CLASSES, generate_scene
-from ._store import store
+
+_QUIET_START = """
+from _tf_sparseconv_command import without_start_up_notes
+with without_start_up_notes():
+    import tf_sparseconv
+"""
 
 
-def _check_plot(plot: Path | None, inputs: Sequence[Path] = ()) -> None:
-    if plot:
-        check_output(plot, [".png", ".pdf", ".svg"], inputs)
-        _plot.figure_module()
-
-
-def _check_unit(scan: Scan, unit: str | None) -> None:
-    if scan.unit and scan.unit != (unit or "metre"):
-        ours = f"is the {unit}" if unit else "is not recorded, and is probably the metre"
-        warn(
-            f"{scan.path}: its unit is the {scan.unit}, but the model's {ours}. Shapes will have "
-            "the wrong size. Convert the file, or train on files in its unit."
-        )
+def parse_classes(words: Sequence[str]) -> dict[str, list[int]]:
+    classes = {}
+    for word in re.sub(r"\s*([=,])\s*", r"\1", " ".join(words)).split():
+        match = re.fullmatch(r"([^=,]+)=([0-9]{1,3}(?:,[0-9]{1,3})*)", word)
+        codes = [int(code) for code in match[2].split(",")] if match else []
+        if not match or max(codes) > 255:
+            raise ValueError(
+                "--classes: expected NAME=CODE[,CODE...] with codes from 0 to 255, such as "
+                f"vegetation=5,3,4, but got {word!r}."
+            )
+        if match[1] in classes:
+            raise ValueError(f"--classes: the name {match[1]} is given twice.")
+        classes[match[1]] = codes
+    if len(classes) < 2:
+        raise ValueError("--classes: expected at least two, such as other=1 ground=2.")
+    return classes
 
 
 def demo(steps: int, seed: int, plot: Path | None) -> None:
     """Train on a generated scene, and classify another."""
     if plot is None and importlib.util.find_spec("matplotlib"):
         plot = Path("demo.png")
-    _check_plot(plot)
-    with tempfile.TemporaryFile() as scratch:
-        seen, unseen = (store(scratch, [generate_scene(seed + n)], 0.5, CLASSES) for n in (0, 1))
-        print(f"Training on a generated scene of {len(seen):,} points.")
-        one_device = tf.distribute.get_strategy()
-        model = _training.train([seen], CLASSES, 0.5, steps=steps, seed=seed, strategy=one_device)
-        counts = Classifier(model).classify(unseen)
-        points = unseen.read(unseen.runs)
-    print(f"\nOn a scene that it has not seen:\n{report(counts, CLASSES)}")
     if plot:
-        panels = {"truth": points["label"], "predicted": points["predicted"]}
-        with replacing(plot) as draft:
-            _plot.draw(draft, points["position"], panels, CLASSES)
-        print(f"Drew {plot}")
+        _plot.check(plot)
+    seen, unseen = generate_scene(seed), generate_scene(seed + 1)
+    one_device = tf.distribute.get_strategy()
+    classifier = scans.train(seen, CLASSES, 0.5, steps, seed, strategy=one_device, log=say)
+    say(f"\nOn a generated scene that it has not seen:\n{classifier.evaluate(unseen)}")
+    if plot:
+        codes = unseen.attributes["classification"], classifier.predict(unseen).codes
+        truth, predicted = (labels_of(each, classifier.model.classes) for each in codes)
+        panels = {"truth": truth, "predicted": predicted}
+        _plot.draw_points(plot, unseen.positions, panels, classifier.model.classes)
+        say(f"Drew {plot}")
 
 
-def train(
-    files: Sequence[Path],
-    classes: Sequence[str],
-    voxel_size: float,
-    output: Path,
-    validate: Sequence[Path],
-    steps: int,
-    seed: int,
-    class_field: str | None,
-) -> None:
+def train(classes: Sequence[str] | None, validate: Sequence[Path], **options: Any) -> None:
     """Train a model on classified scans. If it is stopped, the same command goes on from there."""
-    named = parse_classes(classes)
-    files, validate = scan_paths(files), scan_paths(validate)
-    check_output(output, [".keras"], [*files, *validate])
-    scans, held_out = ([Scan(path, class_field) for path in each] for each in (files, validate))
-    unit = next((scan.unit for scan in scans if scan.unit), None)
-    for scan in (*scans, *held_out):
-        _check_unit(scan, unit)
-    strategy = _replicas.find_strategy()
-    # Beside the output, because the system's temporary folder is often small, or is memory.
-    with tempfile.TemporaryFile(dir=output.parent) as scratch:
-        clouds, tests = (
-            [store(scratch, scan.pieces(classified=True), voxel_size, named) for scan in each]
-            for each in (scans, held_out)
-        )
-        if tests and not any(cloud.runs["labelled"].any() for cloud in tests):
-            raise ValueError("--validate: no point in these files has a code from --classes.")
-        shared = set.intersection(*(cloud.attributes for cloud in clouds))
-        for scan, cloud in zip(held_out, tests, strict=True):
-            if lacking := sorted(shared - cloud.attributes):
-                raise ValueError(f"{scan.path}: has no {lacking[0]}, unlike the training files.")
-        replicas = strategy.num_replicas_in_sync
-        where = f", on {replicas} devices" if replicas > 1 else ""
-        print(f"Training on {sum(map(len, clouds)):,} points{where}.", flush=True)
-        checkpoint = checkpoint_path(output)
-        model = _training.train(
-            clouds,
-            named,
-            voxel_size,
-            steps=steps,
-            seed=seed,
-            strategy=strategy,
-            unit=unit,
-            checkpoint=checkpoint,
-        )
-        if not _replicas.is_chief(strategy):
-            return
-        with replacing(output) as draft:
-            model.save(draft)
-        checkpoint.unlink(missing_ok=True)
-        print(f"Saved {output}")
-        if tests:
-            print(report(np.sum(list(map(Classifier(model).classify, tests)), axis=0), named))
+    named = None if classes is None and options["start_from"] else parse_classes(classes or [])
+    scans.train(classes=named, validate=validate or None, log=say, **options)
+
+
+def _load(model: Path, int8: bool) -> scans.Classifier:
+    classifier = scans.load(model)
+    return classifier.quantized() if int8 else classifier
 
 
 def predict(
     model: Path,
-    source: Path,
+    source: Sequence[Path],
     output: Path,
+    workers: int | None,
+    scheduler: str | None,
+    int8: bool,
+    **options: Any,
+) -> None:
+    """Copy scans, or folders of them, giving each point its predicted class's first code."""
+    for path in source:  # before the seconds that loading takes
+        path.stat()
+    classifier, is_single = _load(model, int8), is_one_to_one(source, output)
+
+    def report(result: scans.FileResult) -> None:
+        if result.status == "written":
+            say(_reports.written(result))
+        elif result.status == "skipped":
+            say(f"Skipped {result.source}: {result.output} exists.")
+        elif result.error and not is_single:
+            show_error(result.error)
+
+    with _client(workers, scheduler) as client, progress_bar() as progress:
+        try:
+            results = classifier.predict_files(
+                source, output, client=client, on_file=report, progress=progress, **options
+            )
+        except scans.FilesFailed as error:  # each has been shown
+            raise ValueError(str(error).splitlines()[0]) from None
+    if options["plot"] and any(sum(each.counts.values()) for each in results):
+        say(f"Drew {options['plot']}")
+
+
+def _client(workers: int | None, scheduler: str | None) -> contextlib.AbstractContextManager[Any]:
+    if workers:
+        return scans.local_workers(workers, preload=[_QUIET_START])
+    return _cluster.connect(scheduler) if scheduler else contextlib.nullcontext()
+
+
+def evaluate(
+    model: Path,
+    files: Sequence[Path],
+    json: Path | None,
     plot: Path | None,
-    tile_points: int,
-    class_field: str | None,
+    int8: bool,
+    **options: Any,
 ) -> None:
-    """Copy a scan, or a folder of them, giving each point its predicted class's first code."""
-    paths = scan_paths([source])
-    _check_plot(plot, [*paths, model])
-    if not source.is_dir():
-        check_output(output, Scan(source).copy_suffixes, [source, model])
-    elif output.exists() and not (output.is_dir() and os.access(output, os.W_OK)):
-        raise ValueError(f"{output}: expected a folder to write to, because {source} is one.")
-    elif output.exists() and output.samefile(source):
-        raise ValueError(f"{output}: is also an input, and will not be overwritten.")
-    classifier, sample = Classifier(read_model(model)), _plot.Sample() if plot else None
-    if source.is_dir():
-        output.mkdir(exist_ok=True)
-        failed = 0
-        for path in paths:
-            try:
-                scan = Scan(path, class_field)
-                check_output(output / path.name, scan.copy_suffixes, [path])
-                _predict_scan(classifier, scan, output / path.name, tile_points, sample)
-            except FAILURES as error:  # one bad file must not cost a night's work on the others
-                show_error(error)
-                failed += 1
-        if failed:
-            raise ValueError(f"{source}: {failed} of {len(paths)} files could not be classified.")
-    else:
-        _predict_scan(classifier, Scan(source, class_field), output, tile_points, sample)
-    if plot and sample:
-        panels = {source.name: sample.labels}
-        with replacing(plot) as draft:
-            _plot.draw(draft, sample.positions, panels, classifier.model.classes)
-        print(f"Drew {plot}")
+    """Score a model on classified scans: by class, by file, and as a confusion matrix."""
+    if json:
+        check_output(json, [".json"], [*files, model])
+    if plot:
+        _plot.check(plot, [*files, model])
+    scores = _load(model, int8).evaluate(files, **options)
+    say(_reports.evaluation(scores))
+    if json:
+        with writing(json) as file:
+            file.write(f"{json_text.dumps(scores.as_dict(), indent=2)}\n".encode())
+        say(f"Wrote {json}")
+    if plot:
+        scores.plot(plot)
+        say(f"Drew {plot}")
 
 
-def _predict_scan(
-    classifier: Classifier, scan: Scan, output: Path, tile_points: int, sample: _plot.Sample | None
-) -> None:
-    model = classifier.model
-    _check_unit(scan, model.unit)
-    with tempfile.TemporaryFile(dir=output.parent) as scratch:
-        pieces = scan.pieces(_features.attributes_for(model.features))
-        cloud = store(scratch, pieces, model.voxel_size, model.classes)
-        scan.check_holds(first_codes(model.classes).max())
-        counts = classifier.classify(cloud, tile_points).sum(axis=0)
-        with replacing(output) as draft:
-            scan.copy(draft, classifier.codes(cloud))
-        if sample:
-            for points, _ in cloud.pieces():
-                sample.add(points["position"], points["predicted"])
-    shares = [f"{n:,} {each['name']}" for n, each in zip(counts, model.classes, strict=True)]
-    if skipped := sum(rows - count for _, count, rows in cloud.spans):
-        shares.append(f"{skipped:,} without a position")
-    print(f"Wrote {output}: {', '.join(shares)}", flush=True)
-
-
-def export(model: Path, output: Path) -> None:
-    """Write a SavedModel that goes from raw points to class codes, for servers and C programs."""
-    Classifier(read_model(model)).export(output)
-    print(f"Wrote {output}. It takes positions, and as features {', '.join(_features.ATTRIBUTES)}.")
-    print(f"Load the ops first, from {op_library()}")
+def export(model: Path, output: Path, portable: bool, int8: bool) -> None:
+    """Write a SavedModel or an ONNX file that goes from raw points to class codes."""
+    classifier = _load(model, int8)
+    classifier.export(output, portable=portable)
+    features = ", ".join(classifier.attributes) or "no columns"
+    say(f"Wrote {output}. It takes positions, and as features {features}.")
+    if output.suffix.lower() == ".onnx":
+        say(f"ONNX Runtime runs it as it is, and faster with the library {onnx_library()}")
+    elif not portable:
+        say(f"Load the ops first, from {op_library()}")

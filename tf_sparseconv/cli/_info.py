@@ -1,13 +1,14 @@
-"""`info`: what is installed, and whether it computes correctly."""
+"""`info`: what a model holds, or what is installed and whether it computes correctly."""
 
 import platform
 from importlib.metadata import version
+from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import _native, nn, offsets
+from .. import _native, nn, offsets, scans
 from .._library import BUILD
 from .._tensors import SparseTensor
 
@@ -56,15 +57,14 @@ def _report(subject: str, standard: str, error: float) -> None:
     print(f"{'check':<16} {subject} agrees with {standard} to {error:.1e}")
 
 
-def info(check: bool) -> None:
-    """Show versions, the instruction set and CUDA support."""
+def _installation() -> dict[str, str]:
     available = _native.instruction_sets()
     gpus = [
         tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
         for gpu in tf.config.list_physical_devices("GPU")
     ]
     targets = f"{BUILD['cuda']}, built for {BUILD['architectures']}"
-    facts = {
+    return {
         "tf-sparseconv": version("tf-sparseconv"),
         "TensorFlow": f"{tf.__version__} (built against {', '.join(BUILD['tensorflow'])})",
         "Keras": keras.__version__,
@@ -73,6 +73,11 @@ def info(check: bool) -> None:
         "CUDA": targets if BUILD["cuda"] else "not built",
         "GPUs": ", ".join(gpus) or "none that TensorFlow sees",
     }
+
+
+def info(model: Path | None, check: bool) -> None:
+    """Describe a model, or show versions, the instruction set and CUDA support."""
+    facts = scans.load(model).describe() if model else _installation()
     for name, value in facts.items():
         print(f"{name:<16} {value}")
     if not check:

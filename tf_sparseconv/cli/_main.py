@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import _commands, _info, _tiles
-from ._messages import FAILURES, show_error
-from ._training import DEFAULT_STEPS
+from ..scans._copies import FAILURES
+from ..scans._tiles import DEFAULT_POINTS
+from ..scans._training import DEFAULT_STEPS
+from . import _commands, _info
+from ._messages import one_line_warnings, show_error
 
 
 class _Parser(argparse.ArgumentParser):
@@ -31,6 +33,23 @@ def _number(kind: type, accept: Callable[[Any], bool], expected: str) -> Callabl
 _count = _number(int, lambda value: value > 0, "a positive integer")
 
 
+def _add_model(parser: argparse.ArgumentParser, **options: Any) -> None:
+    what = "a .keras file, or aerial for the model that is included"
+    parser.add_argument("model", type=Path, metavar="MODEL", help=what, **options)
+
+
+def _add_tile_points(parser: argparse.ArgumentParser) -> None:
+    what = "the most points in memory at once; default: %(default)s"
+    parser.add_argument(
+        "--tile-points", type=_count, default=DEFAULT_POINTS, metavar="COUNT", help=what
+    )
+
+
+def _add_int8(parser: argparse.ArgumentParser) -> None:
+    what = "compute in 8-bit integers, which is faster and a little less exact"
+    parser.add_argument("--int8", action="store_true", help=what)
+
+
 def _add_class_field(parser: argparse.ArgumentParser) -> None:
     usual = "the column of codes; default: classification, class or label"
     parser.add_argument("--class-field", metavar="NAME", help=usual)
@@ -44,7 +63,9 @@ def _add_training_options(parser: argparse.ArgumentParser, steps: int) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tf-sparseconv", description="Classify LiDAR with a sparse U-Net.")
-    commands = parser.add_subparsers(required=True, metavar="{demo,train,predict,export,info}")
+    commands = parser.add_subparsers(
+        required=True, metavar="{demo,train,predict,evaluate,export,info}"
+    )
 
     def command(run: Callable[..., None]) -> argparse.ArgumentParser:
         added = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
@@ -60,38 +81,69 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument(
         "--classes",
         nargs="+",
-        required=True,
         metavar="NAME=CODES",
         help="such as ground=2 vegetation=5,3,4; points with other codes are not learnt from",
     )
     size = _number(float, lambda value: 0 < value < math.inf, "a positive number such as 0.5")
-    train.add_argument("--voxel-size", type=size, required=True, help="in the files' units")
+    train.add_argument("--voxel-size", type=size, help="in the files' unit; default: 0.5 metres")
     train.add_argument("--output", type=Path, required=True, metavar="MODEL.keras")
     train.add_argument(
         "--validate", nargs="+", type=Path, default=[], metavar="FILE", help="files to score"
+    )
+    train.add_argument(
+        "--start-from", type=Path, metavar="MODEL", help="a model to fine-tune, or aerial"
+    )
+    train.add_argument(
+        "--attributes",
+        nargs="+",
+        metavar="NAME",
+        help="such as intensity rgb, or none; default: intensity return_number number_of_returns",
     )
     _add_training_options(train, DEFAULT_STEPS)
     _add_class_field(train)
 
     predict = command(_commands.predict)
-    predict.add_argument("model", type=Path, metavar="MODEL.keras")
-    predict.add_argument("source", type=Path, metavar="INPUT", help="a scan or a folder")
-    predict.add_argument("output", type=Path, metavar="OUTPUT", help="of the same kind")
-    predict.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the result")
+    _add_model(predict)
+    predict.add_argument("source", nargs="+", type=Path, metavar="INPUT", help="scans or folders")
+    predict.add_argument("output", type=Path, metavar="OUTPUT", help="a folder, or one scan's copy")
+    code = _number(int, lambda value: 0 <= value <= 255, "a code from 0 to 255")
     predict.add_argument(
-        "--tile-points",
-        type=_count,
-        default=_tiles.DEFAULT_POINTS,
-        metavar="COUNT",
-        help="the most points in memory at once; default: %(default)s",
+        "--keep",
+        nargs="+",
+        type=code,
+        default=[],
+        metavar="CODE",
+        help="classes that are already right",
     )
+    predict.add_argument("--confidence", action="store_true", help="add a column named confidence")
+    predict.add_argument(
+        "--skip-existing", action="store_true", help="leave out scans whose copy exists"
+    )
+    where = predict.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=_count, metavar="N", help="processes that share the scans")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster that shares them")
+    predict.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the result")
+    _add_tile_points(predict)
     _add_class_field(predict)
+    _add_int8(predict)
+
+    evaluate = command(_commands.evaluate)
+    _add_model(evaluate)
+    evaluate.add_argument("files", nargs="+", type=Path, metavar="FILE", help="scans or folders")
+    evaluate.add_argument("--json", type=Path, metavar="FILE", help="write all scores")
+    evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the confusion matrix")
+    _add_tile_points(evaluate)
+    _add_class_field(evaluate)
+    _add_int8(evaluate)
 
     export = command(_commands.export)
-    export.add_argument("model", type=Path, metavar="MODEL.keras")
-    export.add_argument("output", type=Path, metavar="FOLDER", help="new or empty")
+    _add_model(export)
+    export.add_argument("output", type=Path, metavar="OUTPUT", help="a new folder, or FILE.onnx")
+    export.add_argument("--portable", action="store_true", help="use stock TensorFlow ops only")
+    _add_int8(export)
 
     info = command(_info.info)
+    _add_model(info, nargs="?")
     info.add_argument("--check", action="store_true", help="test a convolution on each device")
     return parser
 
@@ -100,7 +152,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and gives its exit status."""
     arguments = vars(_parser().parse_args(argv))
     try:
-        arguments.pop("run")(**arguments)
+        with one_line_warnings():
+            arguments.pop("run")(**arguments)
     except FAILURES as error:
         show_error(error)
         return 1

@@ -1,11 +1,20 @@
-"""Errors and warnings, each in one line."""
+"""Errors and warnings, each in one line, and the progress bar."""
 
+import contextlib
 import re
 import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import rich.console
+import rich.progress
 import tensorflow as tf
 
-FAILURES = (OSError, ValueError, ImportError, MemoryError, tf.errors.OpError)
+from ..io._faults import PointFileWarning
+from ..scans import ScanWarning
+
+_OURS = (ScanWarning, PointFileWarning)
 
 
 def _one_line(error: Exception) -> str:
@@ -20,5 +29,37 @@ def show_error(error: Exception) -> None:
     print(f"tf-sparseconv: error: {_one_line(error)}", file=sys.stderr)
 
 
-def warn(message: str) -> None:
-    print(f"tf-sparseconv: warning: {message}", file=sys.stderr)
+def say(line: str) -> None:
+    print(line, flush=True)
+
+
+@contextlib.contextmanager
+def one_line_warnings() -> Iterator[None]:
+    usual, shown = warnings.showwarning, set()
+
+    def show(message: Any, category: type[Warning], *place: Any, **options: Any) -> None:
+        if not issubclass(category, _OURS):
+            usual(message, category, *place, **options)
+        elif (line := _one_line(message)) not in shown:
+            shown.add(line)
+            print(f"tf-sparseconv: warning: {line}", file=sys.stderr)
+
+    with warnings.catch_warnings():
+        for category in _OURS:
+            warnings.simplefilter("always", category)
+        warnings.showwarning = show
+        yield
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[float], None]]:
+    """Gives a function that sets the share that is done. Only a terminal gets the bar."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    console = rich.console.Console(stderr=True, soft_wrap=True)
+    with rich.progress.Progress(
+        console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("Classifying", total=1)
+        yield lambda share: bar.update(task, completed=share)

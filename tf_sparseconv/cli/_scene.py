@@ -4,11 +4,7 @@ import numpy as np
 
 from ..io import Points
 
-CLASSES = (
-    {"name": "ground", "codes": [2]},
-    {"name": "vegetation", "codes": [5]},
-    {"name": "building", "codes": [6]},
-)
+CLASSES = {"ground": [2], "vegetation": [5], "building": [6]}
 
 
 def generate_scene(seed: int, side: float = 60.0) -> Points:

@@ -8,9 +8,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from .._atomic import writing
 from . import _replicas
-from ._files import replacing
-from ._messages import warn
+from ._warnings import warn
 
 _SECONDS = 60
 
@@ -63,7 +63,7 @@ class Checkpoint(keras.callbacks.Callback):
         is_due = self._step % self._interval == 0 or time.monotonic() - self._saved_at > _SECONDS
         if is_due and _replicas.is_chief(self.model.distribute_strategy):
             parts = [np.ravel(each.numpy()) for each in _variables(self.model)]
-            with replacing(self._path) as draft, draft.open("wb") as file:
+            with writing(self._path) as file:
                 np.savez(file, run=self._run, state=np.concatenate([*parts, [float(self._step)]]))
             self._saved_at = time.monotonic()
 

@@ -1,19 +1,15 @@
-"""What the network is told of each voxel. Saved models name these, so their meanings are fixed.
+"""What a network of release 0.1 is told of each voxel. Saved models fix these meanings.
 
 They are TensorFlow ops, so that an exported model computes the same ones.
 """
-
-from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from .._tensors import PointTensor, SparseTensor
+from ..models._scan_classifier import ScanClassifier
 from ..nn import pool
 from ..offsets import cube
-
-Described = Sequence[Mapping[str, Any]]  # each has a "name", a "mean" and a "deviation"
 
 ATTRIBUTES = ("intensity", "return_number", "number_of_returns")
 _OF_ATTRIBUTES = ("log_intensity", "return_number", "number_of_returns")
@@ -52,30 +48,36 @@ def voxelize(
     return points, sums.with_features(tf.stack(columns, axis=1))
 
 
-def moments(voxels: np.ndarray) -> np.ndarray:
-    """The count, mean and variance of each column."""
-    return np.array([np.full(len(NAMES), len(voxels)), voxels.mean(axis=0), voxels.var(axis=0)])
+class VoxelFeatures:
+    """Those of one model. It has the members of `PointFeatures` that inference uses."""
 
+    attributes = ATTRIBUTES
+    tile_share = 1
 
-def describe(parts: Sequence[np.ndarray], attributes: set[str]) -> Described:
-    """From the `moments` of all tiles. A feature that never varies can teach nothing."""
-    counts, means, variances = np.stack(parts, axis=1)
-    mean = np.average(means, axis=0, weights=counts)
-    deviation = np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=counts))
-    lacking = {_OF_ATTRIBUTES[ATTRIBUTES.index(name)] for name in set(ATTRIBUTES) - attributes}
-    return [{"name": "one", "mean": 0.0, "deviation": 1.0}] + [
-        {"name": name, "mean": float(mean[index]), "deviation": float(deviation[index])}
-        for index, name in enumerate(NAMES)
-        if deviation[index] > 1e-6 and name not in lacking
-    ]
+    def __init__(self, model: ScanClassifier) -> None:
+        self._model, self.export_voxel_size = model, model.voxel_size
+        means = {each["name"]: each["mean"] for each in model.features}
+        self.unknown = [name for name in means if name not in NAMES]
+        typical = [np.expm1(means.get("log_intensity", 0)), *map(means.get, ATTRIBUTES[1:])]
+        used = zip(ATTRIBUTES, _OF_ATTRIBUTES, typical, strict=True)
+        self.ranges = {name: (value, value) for name, feature, value in used if feature in means}
+        self.required = tuple(self.ranges)
 
+    def shrinkage(self, density: float) -> tf.Tensor:
+        return tf.ones(3, tf.float64)
 
-def attributes_for(described: Described) -> list[str]:
-    names = [each["name"] for each in described]
-    return [needs for needs, name in zip(ATTRIBUTES, _OF_ATTRIBUTES, strict=True) if name in names]
+    def _inputs(self, positions: tf.Tensor, raw: tf.Tensor) -> tuple[PointTensor, SparseTensor]:
+        size, described = self._model.voxel_size, self._model.features
+        points, voxels = voxelize(positions, raw, heights(positions, size), size)
+        chosen = tf.gather(voxels.features, [NAMES.index(x["name"]) for x in described], axis=1)
+        mean, deviation = (np.array([x[key] for x in described]) for key in ("mean", "deviation"))
+        return points, voxels.with_features(tf.cast((chosen - mean) / deviation, tf.float32))
 
+    def logits(self, positions: tf.Tensor, attributes: tf.Tensor, context: tf.Tensor) -> tf.Tensor:
+        points, voxels = self._inputs(positions, attributes)
+        batch = {"features": voxels.features, "coordinates": voxels.coordinates}
+        return points.devoxelize(voxels.with_features(self._model(batch, training=False))).features
 
-def standardized(columns: tf.Tensor, described: Described) -> tf.Tensor:
-    chosen = tf.gather(columns, [NAMES.index(each["name"]) for each in described], axis=1)
-    mean, deviation = (np.array([each[key] for each in described]) for key in ("mean", "deviation"))
-    return tf.cast((chosen - mean) / deviation, tf.float32)
+    def preprocess(self, positions: tf.Tensor, raw: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        points, voxels = self._inputs(positions, raw)
+        return positions, points.devoxelize(voxels).features

@@ -8,6 +8,8 @@ import tensorflow as tf
 
 def find_strategy() -> tf.distribute.Strategy:
     """Must come before any op has run, because workers join while TensorFlow starts."""
+    if tf.distribute.has_strategy():
+        return tf.distribute.get_strategy()
     if os.environ.get("TF_CONFIG", "").strip() not in ("", "{}"):
         try:
             return tf.distribute.MultiWorkerMirroredStrategy()

@@ -1,0 +1,56 @@
+"""Named classes of LAS codes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+Classes = Sequence[dict[str, Any]]  # as models store them: each has a "name" and "codes"
+
+NOISE = (7, 18)  # LAS's codes for low and for high noise
+
+
+def as_codes(codes: Any, name: str) -> list[int]:
+    listed = list(codes) if isinstance(codes, Iterable) else [codes]
+    if not all(isinstance(code, Integral) and 0 <= int(code) <= 255 for code in listed):
+        raise ValueError(f"{name}: expected codes from 0 to 255, but got {codes!r}.")
+    return [int(code) for code in listed]
+
+
+def as_classes(named: Any) -> Classes:
+    """From what users give: each class's codes by its name."""
+    if not isinstance(named, Mapping) or len(named) < 2:
+        raise ValueError(
+            'classes: expected at least two, such as {"other": [1], "ground": [2]}, '
+            f"but got {named!r}."
+        )
+    classes: list[dict[str, Any]] = []
+    for name, given in named.items():
+        if not (isinstance(name, str) and name and (codes := as_codes(given, "classes"))):
+            raise ValueError(f"classes: expected a name and codes, but got {name!r}: {given!r}.")
+        classes.append({"name": name, "codes": codes})
+    codes = all_codes(classes)
+    if repeated := [code for code in codes if codes.count(code) > 1]:
+        raise ValueError(f"classes: the code {repeated[0]} is given twice.")
+    return classes
+
+
+def by_name(classes: Classes) -> dict[str, list[int]]:
+    return {each["name"]: list(each["codes"]) for each in classes}
+
+
+def all_codes(classes: Classes) -> list[int]:
+    return [code for each in classes for code in each["codes"]]
+
+
+def first_codes(classes: Classes) -> np.ndarray:
+    return np.array([each["codes"][0] for each in classes])
+
+
+def labels_of(codes: np.ndarray, classes: Classes) -> np.ndarray:
+    """Each point's class, or -1."""
+    labels = np.full(len(codes), -1, np.int16)
+    for label, each in enumerate(classes):
+        labels[np.isin(codes, each["codes"])] = label
+    return labels

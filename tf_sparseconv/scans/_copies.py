@@ -1,0 +1,127 @@
+"""Writing the classified copy of one file."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from .._atomic import naming_full_disk
+from ..io._columns import find
+from ..io._formats import check_copy, copy_with
+from ._classes import first_codes
+from ._inference import KEPT, PREDICTED, UNPLACED, Engine, Progress, Stored
+from ._paths import Job
+from ._sources import CLASS_FIELDS, Scan
+
+FAILURES = (OSError, ValueError, ImportError, MemoryError, tf.errors.OpError)
+
+
+@dataclasses.dataclass(frozen=True)
+class FileResult:
+    """What `Classifier.predict_files` did with one file.
+
+    Attributes:
+        source: The file that was read.
+        output: Its classified copy.
+        status: `"written"`, `"skipped"` because the copy existed, or `"failed"`.
+        counts: How many points were given each class, by its name.
+        kept: How many kept their class: withheld points, noise, and those that `keep` names.
+        unplaced: How many rows had no finite position, and stayed as they were.
+        error: Why it failed.
+    """
+
+    source: Path
+    output: Path
+    status: str
+    counts: dict[str, int] = dataclasses.field(default_factory=dict)
+    kept: int = 0
+    unplaced: int = 0
+    error: Exception | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Those of `predict_files`. `sample_points` is how many of each file's are to be drawn."""
+
+    keep: list[int]
+    confidence: bool
+    class_field: str | None
+    tile_points: int
+    sample_points: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """All that travels back from a worker. `sample` has x, y, z and the label of some points."""
+
+    result: FileResult
+    doubts: list[Warning] = dataclasses.field(default_factory=list)
+    sample: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 4)))
+
+
+def failure(job: Job, error: Exception) -> FileResult:
+    return FileResult(job.source, job.target, "failed", error=error)
+
+
+def attempt(
+    engine: Engine, job: Job, options: Options, progress: Progress = lambda share: None
+) -> Outcome:
+    """Raises nothing about the file, so that one bad file cannot cost a night's work."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            outcome = _write(engine, job, options, progress)
+        except FAILURES as error:
+            outcome = Outcome(failure(job, error.with_traceback(None)))  # which would hold tiles
+    doubts = {str(each.message): each.message for each in caught}
+    outcome.doubts.extend(each for each in doubts.values() if isinstance(each, Warning))
+    return outcome
+
+
+def _write(engine: Engine, job: Job, options: Options, progress: Progress) -> Outcome:
+    scan = Scan(job.source, options.class_field)
+    check_copy(job.source, job.target, {})
+    job.target.parent.mkdir(parents=True, exist_ok=True)
+    # Beside the output, because the system's temporary folder is often small, or is memory.
+    with (
+        naming_full_disk(job.target),
+        engine.stored(scan, job.target.parent, options.keep) as stored,
+    ):
+        old_field = scan.class_field()
+        field = old_field or options.class_field or CLASS_FIELDS[0]
+        extra = find(scan.fields, ["confidence"]) or "confidence"
+        if options.confidence and find([field], [extra]):
+            raise ValueError(f"class_field: {field} is the name that the confidence gets.")
+        table = first_codes(engine.model.classes)
+
+        def columns(codes: np.ndarray, confidence: np.ndarray) -> dict[str, np.ndarray]:
+            return {field: codes, **({extra: confidence} if options.confidence else {})}
+
+        check_copy(job.source, job.target, columns(table.astype(np.uint8), np.array([0.5], "f4")))
+        engine.classify(scan.name, stored.cloud, options.tile_points, progress)
+        counts, fates = np.zeros(256, np.int64), np.zeros(3, np.int64)
+
+        def changes() -> Iterator[dict[str, np.ndarray]]:
+            for codes, confidence, fate in engine.results(stored):
+                counts[:] += np.bincount(codes[fate == PREDICTED], minlength=len(counts))
+                fates[:] += np.bincount(fate, minlength=len(fates))
+                stays = fate != PREDICTED if old_field else fate == UNPLACED
+                yield columns(np.ma.masked_array(codes, stays), confidence)
+
+        copy_with(job.source, job.target, changes())
+        names = [each["name"] for each in engine.model.classes]
+        by_name = dict(zip(names, counts[table].tolist(), strict=True))
+        kept, unplaced = fates[[KEPT, UNPLACED]].tolist()
+        result = FileResult(job.source, job.target, "written", by_name, kept, unplaced)
+        return Outcome(result, sample=_sample(stored, options.sample_points))
+
+
+def _sample(stored: Stored, most: int) -> np.ndarray:
+    parts = [np.empty((0, 4))]
+    for points, _ in stored.cloud.pieces() if most else ():
+        some = points[:: 1 + len(stored.cloud) // most]
+        parts.append(np.column_stack([some["position"], some["predicted"]]))
+    return np.concatenate(parts)

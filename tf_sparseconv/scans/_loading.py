@@ -1,0 +1,29 @@
+"""Reading a saved network."""
+
+import zipfile
+from pathlib import Path
+
+import keras
+
+from ..models._scan_classifier import ScanClassifier, ScanPointClassifier
+from ._inference import Engine
+
+SHIPPED = {"aerial": Path(__file__).with_name("aerial.keras")}
+
+
+def read_engine(path: Path) -> Engine:
+    if not path.is_file():
+        path = SHIPPED.get(str(path), path)
+    with path.open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise ValueError(f"{path}: is empty, truncated or not a .keras file.")
+    try:
+        model = keras.models.load_model(path, compile=False)
+    except Exception as error:  # a damaged archive can raise nearly anything
+        raise ValueError(f"{path}: cannot be loaded: {str(error)[:200]}") from error
+    if not isinstance(model, ScanClassifier | ScanPointClassifier):
+        raise ValueError(f"{path}: was not made by `tf-sparseconv train` or sc.scans.train.")
+    engine = Engine(model)
+    if unknown := engine.features.unknown:
+        raise ValueError(f"{path}: needs the feature {unknown[0]}. Upgrade tf-sparseconv.")
+    return engine

@@ -1,0 +1,190 @@
+"""Scans, in files or in memory, read piece by piece."""
+
+import dataclasses
+import itertools
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._extras import require
+from ..io import Points, _columns
+from ..io._columns import Columns, find, split
+from ..io._formats import FORMATS, format_of, read_chunks, stated_units
+from ..io._units import Unit, Units
+from . import _units
+from ._classes import NOISE, Classes, all_codes
+from ._store import Piece
+
+CLASS_FIELDS = ("classification", "class", "label")
+_OTHER_NAMES = {"nir": ("infrared",)}  # PDAL's
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """What a model wants of a scan. `required` are those of `attributes` that it must have."""
+
+    attributes: Sequence[str]
+    required: Sequence[str]
+    unit: Unit | None
+    classes: Classes
+
+
+class Scan:
+    """A path, or points in memory in any of the forms that `Classifier.predict` takes.
+
+    Attributes:
+        name: For messages.
+        fields: The scan's own names for its columns, once a piece has been read.
+    """
+
+    def __init__(
+        self, source: Any, class_field: str | None = None, name: str = "points", unit: Any = None
+    ) -> None:
+        self._class_field = class_field
+        self.fields: list[str] = []
+        if is_path(source):
+            self._source: Path | Columns = Path(source)
+            self.name, self.units = str(source), _units_of_file(Path(source))
+        else:
+            self._source = _columns_in_memory(source, name)
+            self.name, self.units = name, _units_in_memory(source)
+        if unit is not None:
+            self.units = _units.as_units(unit)
+        _units.refuse_unprojected(self.name, self.units)
+
+    def class_field(self) -> str | None:
+        """The column that the classes are in, or are to be written to, if the scan has it."""
+        return find(self.fields, [self._class_field] if self._class_field else CLASS_FIELDS)
+
+    def pieces(self, needs: Needs, classified: bool = False) -> Iterator[Piece]:
+        """All rows, finite or not. With `classified`, the scan must have classes."""
+        factors, placed = _units.factors(self.name, self.units, needs.unit), 0
+        # A model that has a class for noise must see it.
+        noise = sorted(set(NOISE) - set(all_codes(needs.classes)))
+        for columns in self._chunks():
+            positions, others = split(columns, Path(self.name))
+            self.fields = list(others)
+            seen = np.isfinite(positions).all(axis=1)
+            if not placed and not self.units.horizontal:
+                _units.refuse_apparent_degrees(self.name, positions[seen])
+            placed += int(seen.sum())
+            if field := find(others, ["withheld"]):
+                seen &= self._numbers(others, field) == 0
+            if field := find(others, CLASS_FIELDS[:1]):  # only that name implies LAS's codes
+                seen &= ~np.isin(self._numbers(others, field), noise)
+            attributes = self._attributes(columns, needs, seen)
+            yield Piece(positions * factors, attributes, self._codes(columns, classified), seen)
+        if not placed and isinstance(self._source, Path):
+            raise ValueError(f"{self.name}: is empty: it has no points.")
+
+    def _chunks(self) -> Iterator[Columns]:
+        if isinstance(self._source, Path):
+            yield from read_chunks(self._source)
+            return
+        ends = itertools.accumulate(_columns.chunk_sizes(len(next(iter(self._source.values())))))
+        for start, end in itertools.pairwise([0, *ends]):
+            yield {name: values[start:end] for name, values in self._source.items()}
+
+    def _attributes(self, columns: Columns, needs: Needs, seen: np.ndarray) -> Columns:
+        found = {}
+        for name in needs.attributes:
+            if field := find(self.fields, [name, *_OTHER_NAMES.get(name, ())]):
+                found[name] = self._numbers(columns, field)
+                if not (np.abs(found[name][seen], dtype=float) < 1e38).all():
+                    raise ValueError(f"{self.name}: a point has no finite value for {field}.")
+            elif name in needs.required:
+                raise ValueError(
+                    f"{self.name}: has no {name}, which the model needs. It has "
+                    f"{', '.join(columns)}. Name that column, or train on files like this one."
+                )
+        return found
+
+    def _codes(self, columns: Columns, classified: bool) -> np.ndarray | None:
+        if field := self.class_field():
+            return self._numbers(columns, field)
+        if classified:
+            wanted = self._class_field or " or ".join(CLASS_FIELDS)
+            raise ValueError(
+                f"{self.name}: has no column named {wanted}. "
+                f"Choose one with class_field or --class-field. It has {', '.join(columns)}."
+            )
+        # A new column takes the classes that are kept from the usual one.
+        field = find(self.fields, CLASS_FIELDS)
+        return self._numbers(columns, field) if field else None
+
+    def _numbers(self, columns: Columns, name: str) -> np.ndarray:
+        values = columns[name]
+        if values.ndim != 1 or values.dtype.kind not in "bfiu":
+            raise ValueError(f"{self.name}: expected {name} to hold one number for each point.")
+        return values
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _units_of_file(path: Path) -> Units:
+    path.stat()
+    if not format_of(path).copy_suffixes:
+        able = ", ".join(suffix for suffix, each in FORMATS.items() if each.copy_suffixes)
+        raise ValueError(f"{path}: expected a format that can hold classes: {able}.")
+    return stated_units(path)
+
+
+def _columns_in_memory(points: Any, name: str) -> Columns:
+    columns: Mapping[str, Any]
+    if isinstance(points, Points):
+        columns = {**_plain(np.asarray(points.positions), name), **points.attributes}
+    elif hasattr(points, "point_format"):  # laspy's data, or a chunk of it
+        others = [each for each in points.point_format.dimension_names if each not in "XYZ"]
+        columns = {each: points[each] for each in ("x", "y", "z", *others)}
+    elif isinstance(points, np.ndarray) and points.dtype.names:
+        columns = {each: points[each] for each in points.dtype.names}
+    elif isinstance(points, np.ndarray):
+        columns = _plain(points, name)
+    elif (
+        isinstance(points, list)
+        and points
+        and all(isinstance(x, np.ndarray) and x.dtype.names for x in points)
+    ):
+        return _columns_in_memory(np.concatenate(points), name)  # a PDAL pipeline's `arrays`
+    elif hasattr(points, "keys") and len(points.keys()):
+        columns = {str(each): points[each] for each in points}
+    else:
+        raise TypeError(
+            f"{name}: expected a path, sc.io.Points, laspy's data, an array with named fields, a "
+            f"dict of columns or an [N, 3] array, but got {type(points).__qualname__}."
+        )
+    arrays = {each: np.asarray(values) for each, values in columns.items()}
+    lengths = {each: values.shape[:1] for each, values in arrays.items()}
+    if len(set(lengths.values())) > 1 or () in lengths.values():
+        raise ValueError(
+            f"{name}: expected a row for each point in all columns, but got {lengths}."
+        )
+    return arrays
+
+
+def _plain(positions: np.ndarray, name: str) -> Columns:
+    if positions.shape[1:] != (3,):
+        raise ValueError(f"{name}: expected positions of shape [N, 3], but got {positions.shape}.")
+    return dict(zip("xyz", positions.T, strict=True))
+
+
+def _units_in_memory(points: Any) -> Units:
+    if not (hasattr(points, "point_format") and hasattr(points, "header")):
+        units = getattr(points, "units", None)
+        return units if isinstance(units, Units) else Units()
+    # By way of a file without points, so that the units are read exactly as a file's are.
+    with tempfile.TemporaryDirectory() as folder:
+        path, header = Path(folder, "header.las"), points.header
+        laspy = require("laspy", "LAS and LAZ")
+        bare = laspy.LasHeader(version="1.4", point_format=0)
+        bare.global_encoding = header.global_encoding
+        records = (*header.vlrs, *(header.evlrs or ()))
+        bare.vlrs = [each for each in records if each.user_id == "LASF_Projection"]
+        laspy.open(path, "w", header=bare, encoding_errors="ignore").close()
+        return stated_units(path)

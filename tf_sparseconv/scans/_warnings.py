@@ -1,0 +1,11 @@
+"""Doubts about a scan, which do not stop the work."""
+
+import warnings
+
+
+class ScanWarning(UserWarning):
+    """A scan was skipped, or was classified although it is unlike the training data."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ScanWarning, stacklevel=2)
