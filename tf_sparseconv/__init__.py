@@ -7,7 +7,7 @@ from pkgutil import extend_path as _extend_path
 __path__ = _extend_path(__path__, __name__)
 
 from . import _library  # noqa: F401, I001  (first, because it checks the installation)
-from . import convert, data, distribute, io, layers, models, nn, offsets, ops, serving
+from . import convert, data, distribute, io, layers, models, nn, offsets, ops, scans, serving
 from ._model import Model, Sequential
 from ._tensors import (
     CoordinateManager,
@@ -46,6 +46,7 @@ __all__ = [
     "offsets",
     "ops",
     "positions",
+    "scans",
     "serving",
     "with_features",
 ]

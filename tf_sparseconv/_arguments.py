@@ -103,6 +103,13 @@ def as_features(value: TensorLike, name: str = "features") -> tf.Tensor:
     return with_rank(as_floats(value, name), 2, name, "[rows, channels]")
 
 
+def as_xyz(value: TensorLike, name: str, hint: tf.DType = tf.float64) -> tf.Tensor:
+    positions = with_rank(as_floats(value, name, hint), 2, name, "[N, 3]")
+    if not positions.shape.is_compatible_with([None, 3]):
+        raise ValueError(f"{name}: expected shape [N, 3], but got {positions.shape}.")
+    return positions
+
+
 def as_integers(
     value: TensorLike,
     name: str,

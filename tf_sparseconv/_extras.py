@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-_REQUIREMENTS = {"laspy": '"laspy[lazrs]"'}
+_REQUIREMENTS = {"laspy": '"laspy[lazrs]"', "lzf": "python-neo-lzf"}
 
 
 def require(module: str, purpose: str, extra: str = "io") -> ModuleType:

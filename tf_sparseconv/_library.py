@@ -73,13 +73,18 @@ for _name in (
     "TfscFind",
     "TfscGatherMap",
     "TfscKernelMap",
+    "TfscListMap",
     "TfscManager",
     "TfscMapLists",
     "TfscParentRows",
+    "TfscPatches",
     "TfscPointMap",
     "TfscPoints",
     "TfscPrebuild",
+    "TfscSegments",
+    "TfscSerialize",
     "TfscUnion",
     "TfscVoxelCount",
+    "TfscWindows",
 ):
     tf.no_gradient(_name)

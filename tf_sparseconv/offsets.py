@@ -1,4 +1,4 @@
-"""Kernel shapes: int32 arrays `[K, D]`. Any other such array is a custom kernel."""
+"""Filter shapes: int32 arrays `[K, D]`. Any other such array is a custom shape."""
 
 import math as _math
 
@@ -16,10 +16,10 @@ def cube(
     dilation: _arguments.PerAxis = 1,
     padding: _arguments.PerAxis | None = None,
 ) -> _np.ndarray:
-    """A box of offsets in row-major order, so that a dense Keras kernel reshapes to match.
+    """A box of offsets in row-major order, so that a dense Keras filter reshapes to match.
 
     Along an axis, size `k` with stride `s` starts at `-min((k - 1) // 2, max(k - s, 0))`, all times
-    the dilation: 3 is -1..1, 4 is -1..2, and a kernel as large as its stride covers just its cell.
+    the dilation: 3 is -1..1, 4 is -1..2, and a filter as large as its stride covers just its cell.
     With `padding`, the offset is `position * dilation - padding`, as in PyTorch.
     """
     sizes, steps = _sizes_and_steps(kernel_size, rank, dilation)
@@ -28,7 +28,7 @@ def cube(
     if isinstance(padding, str):
         raise ValueError(
             f"padding: expected None or integers, but got {padding!r}. A sparse tensor has no "
-            "border: None centres the kernel, and expand=True adds the voxels that it reaches."
+            "border: None centres the filter, and expand=True adds the voxels that it reaches."
         )
     if padding is None:
         before = _np.minimum((sizes - 1) // 2, _np.maximum(sizes - stride, 0)) * steps

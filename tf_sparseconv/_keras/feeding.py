@@ -54,6 +54,11 @@ def refuse_xla(operand: tf.Tensor) -> None:
     if not tf.is_symbolic_tensor(operand) or is_shape_placeholder(operand):
         return
     run = current_run()
+    if run and run.method == "export" and run["format"] == "onnx":
+        raise ValueError(
+            "format: Keras cannot write sparse ops as ONNX. Call sc.serving.export_onnx(model, "
+            "path), or use sc.Model in place of keras.Model."
+        )
     if run and run.method != "export" and run["self"].jit_compile:
         run["self"].train_function = None
         raise ValueError(

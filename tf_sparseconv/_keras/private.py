@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras.src.backend import compute_output_spec
 from keras.src.models.functional import Functional
 from tensorflow.python.autograph.core import config as autograph_config
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 # No Python branch here depends on a tensor's value. Rewriting this package would only slow tracing.
 autograph_config.CONVERSION_RULES += (autograph_config.DoNotConvert("tf_sparseconv"),)
@@ -51,6 +52,27 @@ def is_shape_placeholder(value: Any) -> bool:
             return True
         graph = graph.outer_graph
     return False
+
+
+def frozen(concrete_function: Any) -> Any:
+    """With its variables as constants and its calls inlined. It takes and gives flat lists."""
+    return convert_variables_to_constants_v2(
+        concrete_function, lower_control_flow=False, aggressive_inlining=True
+    )
+
+
+@contextlib.contextmanager
+def replacing_weights(layer: keras.Layer) -> Iterator[None]:
+    """A built layer refuses new weights."""
+    layer._tracker.unlock()
+    try:
+        yield
+    finally:
+        layer._tracker.lock()
+
+
+def mark_quantized(layer: keras.Layer) -> None:
+    layer._is_quantized = True
 
 
 def allow_plain_positional_arguments(layer: keras.Layer) -> None:

@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from .._keras import private
+from .._portable.exporting import export_model
 from .._tensors import Rows
 from . import inputs, objectives, replicas
 from .batches import refuse_spent_iterators, split_validation, whole_batches, with_class_weights
@@ -89,6 +90,9 @@ class Model(keras.Model):
 
     def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         options = _by_name(super().export, filepath, *args, **kwargs)
+        if options.get("format") == "onnx":
+            signature = options.get("input_signature") or declared_signature(self)
+            return export_model(self, filepath, signature, is_onnx=True)
         if options.get("input_signature") is None and self._input_types.calls:
             options["input_signature"] = self._input_types.signature()
             if options["input_signature"] is None:
@@ -234,3 +238,11 @@ def declared_inputs(model: keras.Model) -> Any:
     if isinstance(model, Model) and model._input_types.calls:
         return model._input_types.first_input()
     return model.input if isinstance(model, private.KerasFunctional) else None
+
+
+def declared_signature(model: keras.Model) -> list[Any] | None:
+    """The same for each of its positional arguments."""
+    if isinstance(model, Model) and model._input_types.calls:
+        return model._input_types.signature()
+    graph = getattr(model, "_functional", None) or model  # a Sequential holds a Functional model
+    return [graph.input] if isinstance(graph, private.KerasFunctional) else None

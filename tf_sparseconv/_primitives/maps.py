@@ -31,6 +31,10 @@ def gather_map(rows: tf.Tensor, inputs: tf.Tensor) -> Map:
     return Map(raw.tfsc_gather_map(rows, tf.cast(inputs, tf.int64)))
 
 
+def rows_of_entries(row_splits: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
+    return tf.searchsorted(row_splits[1:], tf.range(entries), "right", out_type=tf.int64)
+
+
 def or_filled(values: tf.Tensor, length: tf.Tensor, fill: float) -> tf.Tensor:
     """The vector `values` or, if that is empty, `length` copies of `fill`."""
     if values.dtype == tf.int32:  # which a GPU would fetch to the host

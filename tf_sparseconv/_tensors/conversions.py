@@ -1,12 +1,13 @@
 """Between voxels and dense, ragged and `tf.sparse` tensors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from .._arguments import (
     INT32_MAX,
     PerAxis,
+    Stride,
     TensorLike,
     as_floats,
     as_integers,
@@ -18,14 +19,19 @@ from .._arguments import (
 )
 from .._library import raw
 from .._primitives.reduction import gather
-from .manager import create_handle
-
-if TYPE_CHECKING:
-    from .sparse import SparseTensor
+from .manager import CoordinateManager, create_handle
 
 MAX_DENSE_VALUES = 2**31
 
 Parts = tuple[tf.Tensor, tf.Tensor, tf.Tensor]  # features, coordinates and batch size
+
+
+class Voxels(NamedTuple):
+    """What the conversions read of a sparse tensor."""
+
+    features: tf.Tensor
+    manager: CoordinateManager
+    tensor_stride: Stride
 
 
 def _axis_vector(value: Any, rank: int, name: str, least: int) -> tf.Tensor:
@@ -47,11 +53,11 @@ def _grid(origin: Any, tensor_stride: PerAxis, rank: int) -> tuple[tf.Tensor, tf
     return tf.pad(start, [[1, 0]]), step
 
 
-def _indices(x: "SparseTensor", shape: Any, origin: Any) -> tuple[tf.Tensor, tf.Tensor]:
+def _indices(x: Voxels, shape: Any, origin: Any) -> tuple[tf.Tensor, tf.Tensor]:
     """Each row's index in the dense form, and that form's sizes without the channels."""
     rank = len(x.tensor_stride)
     start, step = _grid(origin, x.tensor_stride, rank)
-    coordinates = tf.cast(x.coordinates, tf.int64)
+    coordinates = tf.cast(x.manager.coordinates(x.tensor_stride), tf.int64)
     lowest = tf.reduce_min(
         tf.cast(coordinates[:, 1:], tf.float64), axis=0
     )  # a GPU has none for int64
@@ -66,15 +72,15 @@ def _indices(x: "SparseTensor", shape: Any, origin: Any) -> tuple[tf.Tensor, tf.
     if shape is not None:
         sizes = _axis_vector(shape, rank, "shape", 0)
         sizes = checked(sizes, tf.reduce_all(sizes >= needed), "shape: the voxels need", needed)
-    return indices, tf.concat([[tf.cast(x.batch_size, tf.int64)], sizes], 0)
+    return indices, tf.concat([[tf.cast(x.manager.batch_size, tf.int64)], sizes], 0)
 
 
-def to_dense(x: "SparseTensor", shape: Any, origin: Any) -> tf.Tensor:
+def to_dense(x: Voxels, shape: Any, origin: Any) -> tf.Tensor:
     rank = len(x.tensor_stride)
     if rank == 0:  # Keras is inferring shapes
         if not isinstance(shape, list | tuple):
             raise ValueError("shape: while Keras infers shapes, only a full shape gives the rank.")
-        return tf.compat.v1.placeholder(x.dtype, [None, *shape, x.shape[1]])
+        return tf.compat.v1.placeholder(x.features.dtype, [None, *shape, x.features.shape[1]])
     indices, sizes = _indices(x, shape, origin)
     channels = tf.shape(x.features, tf.int64)[1]
     full = tf.concat([sizes, [channels]], 0)
@@ -90,11 +96,11 @@ def to_dense(x: "SparseTensor", shape: Any, origin: Any) -> tf.Tensor:
     dense = tf.reshape(flat, full)
     is_static = shape is not None and not any(map(tf.is_symbolic_tensor, tf.nest.flatten(shape)))
     known = per_axis(shape, rank, "shape", 0) if is_static else [None] * rank
-    dense.set_shape([None, *known, x.shape[1]])
+    dense.set_shape([None, *known, x.features.shape[1]])
     return dense
 
 
-def to_tf_sparse(x: "SparseTensor", shape: Any, origin: Any) -> tf.SparseTensor:
+def to_tf_sparse(x: Voxels, shape: Any, origin: Any) -> tf.SparseTensor:
     indices, sizes = _indices(x, shape, origin)
     order = tf.range(row_count(indices))
     for axis in reversed(range(indices.shape[1])):  # tf.sparse wants row-major order

@@ -28,15 +28,15 @@ from .extension import HoldsHandle, assemble, copyable_to_devices
 
 @copyable_to_devices
 class KernelMap(tf.experimental.ExtensionType):
-    """For each output row, the input rows that it reads and through which kernel element.
+    """For each output row, the input rows that it reads and through which filter element.
 
     The three lists are what the ops in `sc.ops` take.
 
     Attributes:
         neighbors_index: The input row of each pair.
-        neighbors_kernel_index: The kernel element of each pair.
+        neighbors_kernel_index: The filter element of each pair.
         neighbors_row_splits: Where each output row's pairs begin, and where the last end.
-        kernel_volume: The number of kernel elements.
+        kernel_volume: The number of filter elements.
     """
 
     __name__ = "tf_sparseconv.KernelMap"

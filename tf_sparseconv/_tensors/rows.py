@@ -109,7 +109,7 @@ class Rows(HoldsHandle, KerasTensorLike):
         self.features.set_shape(shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self._paired().features, dtype)
+        return np.array(np.asarray(self._paired().features), dtype)
 
     def __tf_tensor__(self, dtype: tf.DType | None = None, name: str | None = None) -> tf.Tensor:
         """Losses, metrics and ops that do not act row by row see the features."""

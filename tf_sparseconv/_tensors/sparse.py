@@ -158,11 +158,11 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
         `origin` defaults to 0 and `shape` to the largest index plus one. A voxel outside them is an
         error, as is a result of more than 2**31 values.
         """
-        return conversions.to_dense(self, shape, origin)
+        return conversions.to_dense(self._voxels(), shape, origin)
 
     def to_tf_sparse(self, shape: Any = None, origin: PerAxis | None = None) -> tf.SparseTensor:
         """What `to_dense` gives, with an entry for each channel of each voxel; of any size."""
-        return conversions.to_tf_sparse(self, shape, origin)
+        return conversions.to_tf_sparse(self._voxels(), shape, origin)
 
     def to_ragged(self) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
         """Features and coordinates, without the batch column, by item. Each keeps its order."""
@@ -173,6 +173,9 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
             tf.RaggedTensor.from_row_splits(part, splits, validate=False) for part in parts
         )
         return features, coordinates
+
+    def _voxels(self) -> conversions.Voxels:
+        return conversions.Voxels(self.features, self.manager, self.tensor_stride)
 
     def _features_of(self, other: "SparseTensor") -> tf.Tensor:
         stride = common_stride([self, other])

@@ -1,4 +1,4 @@
-"""Weights from MinkowskiEngine, spconv, TorchSparse and Open3D."""
+"""Weights from MinkowskiEngine, spconv, TorchSparse, Open3D, Pointcept and OpenPCDet."""
 
 from ._kernel import kernel
 from ._load import load

@@ -1,11 +1,10 @@
 """Reading a state dict as NumPy arrays, without running any code from its file."""
 
 import os
-import pickle
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -46,17 +45,42 @@ def read_state(checkpoint: Checkpoint, prefix: str) -> dict[str, Any]:
     return chosen
 
 
+def _read_archive(path: Path, file: IO[bytes]) -> dict[str, Any]:
+    try:
+        # NumPy would act on an array's header, such as a huge shape, before any checksum.
+        if damaged := zipfile.ZipFile(file).testzip():
+            raise ValueError(f"its entry {damaged} is damaged")
+        file.seek(0)
+        return dict(np.load(file, allow_pickle=False))
+    except MemoryError:
+        raise
+    except Exception as error:  # each layer, from zip to zlib to NumPy, has errors of its own
+        raise ValueError(f"checkpoint: {path} is no archive of arrays: {error}") from None
+
+
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    safetensors = require("safetensors", f"Reading {path.name}", extra="safetensors")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {key: file.get_tensor(key) for key in file.offset_keys()}
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"checkpoint: {path} is no safetensors file that NumPy can hold: {error}"
+        ) from None
+
+
 def _read_file(path: Path) -> Any:
     with path.open("rb") as file:
-        if path.suffix == ".npz":
-            try:
-                return dict(np.load(file, allow_pickle=False))
-            except (ValueError, EOFError, zipfile.BadZipFile) as error:
-                raise ValueError(f"checkpoint: {path} is no archive of arrays: {error}") from None
+        if path.suffix.lower() == ".npz":
+            return _read_archive(path, file)
+        if path.suffix.lower() == ".safetensors":
+            return _read_safetensors(path)
         torch = require("torch", f"Reading {path.name}", extra="torch")
         try:
             return torch.load(file, map_location="cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # damaged bytes can raise nearly anything
             raise ValueError(
                 f"checkpoint: {path} is damaged, or holds more than tensors and plain values. If "
                 "you trust it, open it with torch.load yourself and pass its state dict."

@@ -1,4 +1,4 @@
-"""Each library's layout of a kernel, its order of offsets, and its centring."""
+"""Each library's layout of a filter, its order of offsets, and its centring."""
 
 import math
 import warnings
@@ -25,9 +25,9 @@ def kernel(
     rank: int | None = None,
     region: str = "cube",
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A kernel `[K, in, out]` and its offsets `[K, rank]`, for `sc.nn.conv` or its transpose.
+    """A filter `[K, in, out]` and its offsets `[K, rank]`, for `sc.nn.conv` or its transpose.
 
-    The offsets come in the order of `sc.offsets`. So the kernel also fits a layer with the same
+    The offsets come in the order of `sc.offsets`. So the filter also fits a layer with the same
     centring, and any layer that is given `region=offsets`.
 
     Args:
@@ -85,7 +85,7 @@ def _layout(
             return weights.reshape(1, channels, filters), sizes, False
         return weights.reshape(filters, volume, channels).transpose(1, 2, 0), sizes, False
     if source == "open3d":
-        # Its kernel and its `kernel_size` are (z, y, x) for positions (x, y, z).
+        # Its filter and its `kernel_size` are (z, y, x) for positions (x, y, z).
         if weights.shape[:-2] not in (sizes, sizes[::-1]):
             raise _misshapen(weights, *sizes, "in", "out")
         return weights.reshape(volume, *weights.shape[-2:]), weights.shape[-3::-1], True

@@ -1,7 +1,7 @@
 """Loading a whole checkpoint: all of it, or nothing."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -12,19 +12,23 @@ from .._model import Functional, Sequential
 from ..models import ConvBlock
 from ._checkpoint import Checkpoint, as_array, read_state
 from ._kernel import SOURCES
-from ._names import find, layers_by_path, modules, published_names
-from ._parameters import BATCH_NORMS, Parameter, parameters
+from ._names import find, joined, layers_by_path, module_names, modules
+from ._parameters import BATCH_NORMS, ON_SPCONV, OTHER_NORMS, Parameter, parameters
+from ._published import Published, published
+
+_TORCH_EPSILON = 1e-5
 
 
 def load(
     model: keras.Layer,
     checkpoint: Checkpoint,
-    names: Mapping[str, str | keras.Layer | None] | None = None,
+    names: Mapping[str, str | keras.Layer | keras.Variable | None] | None = None,
     *,
     source: str = "minkowski",
     prefix: str = "",
     epsilon: float = 1e-5,
     keep: Sequence[str | keras.Layer] = (),
+    layer_epsilon: float = 1e-5,
 ) -> None:
     """Sets a built model's weights and moving statistics from another library's state dict.
 
@@ -33,59 +37,88 @@ def load(
 
     Args:
         model: Has the same architecture.
-        checkpoint: A dict of arrays or torch tensors, an `.npz` file, or a PyTorch file. That
-            needs torch, and is opened with `weights_only=True`. The dict may lie under a usual
-            key such as "state_dict", and all its names may start with "module.".
+        checkpoint: A dict of arrays or torch tensors, an `.npz` or `.safetensors` file, or a
+            PyTorch file. That needs torch, and is opened with `weights_only=True`. The dict may lie
+            under a usual key such as "state_dict", and all its names may start with "module.".
         names: For each of the checkpoint's modules, our layer: the layer itself, its path of names
-            such as "stem/conv", or `None` to leave the module out. A residual block stands for
-            all that it holds. Not needed for MinkowskiEngine's MinkUNet.
-        source: As in `kernel`.
+            such as "stem/conv", or `None` to leave the module out. A layer stands for all that it
+            holds. A bare parameter goes to a weight, given in the same ways. You need no names if
+            the modules are called as our layers or their attributes are, or for MinkowskiEngine's
+            MinkUNet, OpenPCDet's SECOND and Pointcept's Point Transformer V3.
+        source: As in `kernel`, or `"pointcept"` or `"openpcdet"`.
         prefix: Reads only the names that start with this, and drops it from them.
         epsilon: That of the source's batch normalisation, which no state dict holds. Our layers
             are set to it; where a saved model would forget that, they must have it already.
         keep: Our layers that keep their weights, such as a head for other classes.
+        layer_epsilon: The same as `epsilon`, for layer, group and instance normalisation.
     """
-    source = one_of(source, SOURCES, "source")
-    if not 0 < epsilon < math.inf:
-        raise ValueError(f"epsilon: must be positive, but got {epsilon}.")
+    source = one_of(source, (*SOURCES, *ON_SPCONV), "source")
+    for name, value in (("epsilon", epsilon), ("layer_epsilon", layer_epsilon)):
+        if not 0 < value < math.inf:
+            raise ValueError(f"{name}: must be positive, but got {value}.")
     if not model.built:
         raise ValueError("model: has no weights yet. Call it on a batch first.")
-    known = layers_by_path(model)
-    kept = [find(each, known, "keep") for each in ([keep] if isinstance(keep, str) else keep)]
-    kept += [inner for each in kept for inner in layers_by_path(each).values()]
-    names = published_names(model, source) if names is None else names
-    targets = {
-        module: layer
-        for name, each in names.items()
-        if each is not None
-        for module, layer in modules(name, find(each, known, "names"))
-    }
-    skipped = [name for name, each in names.items() if each is None]
-    skipped += [module for module, layer in targets.items() if layer in kept]
-    targets = {module: layer for module, layer in targets.items() if layer not in kept}
-    wanted = {
-        f"{module}.{each.name}": each
-        for module, layer in targets.items()
-        for each in parameters(layer, source)
-    }
-
+    kept = [find(each, model, "keep") for each in ([keep] if isinstance(keep, str) else keep)]
+    kept_weights = [weight for each in kept for weight in getattr(each, "weights", [each])]
     state = read_state(checkpoint, prefix)
-    values, problems = _converted(state, wanted)
+    reading = published(model, state, source) if names is None else Published(state, names, source)
+    wanted, targets, skipped = _assignments(model, reading, set(map(id, kept_weights)))
+
+    values, problems = _converted(reading.state, wanted)
     left_out = tuple(f"{module}." for module in skipped)
-    problems += [f"extra: {k}" for k in state if k not in wanted and not k.startswith(left_out)]
-    problems += _not_named_once(model, wanted, kept)
-    norms = [n for n in targets.values() if isinstance(n, BATCH_NORMS) and n.epsilon != epsilon]
-    problems += _fixed_epsilons(model, norms, epsilon)
+    extra = [k for k in reading.state if k not in wanted and not f"{k}.".startswith(left_out)]
+    if reading.names is None and extra and wanted.keys().isdisjoint(reading.state):
+        raise ValueError(
+            f"names: are needed, because the checkpoint's names, such as {extra[0]!r}, are not the "
+            f"model's, such as {next(iter(wanted), '')!r}."
+        )
+    problems += [f"extra: {key}" for key in extra]
+    problems += _not_named_once(model, wanted, kept_weights)
+    epsilons = {
+        layer: value
+        for kinds, value in ((BATCH_NORMS, epsilon), (OTHER_NORMS, layer_epsilon))
+        if not (reading.has_epsilons and value == _TORCH_EPSILON)
+        for layer in targets
+        if isinstance(layer, kinds) and layer.epsilon != value
+    }
+    problems += _fixed_epsilons(model, epsilons)
     if problems:
         heading = "checkpoint: does not fit the model, which is unchanged."
         raise ValueError("\n  ".join([heading, *problems]))
 
-    for key, value in values.items():
-        wanted[key].variable.assign(value)
-    for norm in norms:
-        norm.epsilon = float(epsilon)
-    if norms and isinstance(model, keras.Model):  # their traces hold the old epsilon
+    for key, array in values.items():
+        wanted[key].variable.assign(array)
+    for norm, value in epsilons.items():
+        norm.epsilon = float(value)
+    if epsilons and isinstance(model, keras.Model):  # their traces hold the old epsilon
         model.train_function = model.test_function = model.predict_function = None
+
+
+def _assignments(
+    model: keras.Layer, reading: Published, kept: Collection[int]
+) -> tuple[dict[str, Parameter], list[keras.Layer], list[str]]:
+    """The parameter for each key, the layers that those are of, and the modules to leave out."""
+    present = module_names(reading.state)
+    named = {
+        k: v if v is None else find(v, model, "names") for k, v in (reading.names or {}).items()
+    }
+    skipped = [name for name, each in named.items() if each is None]
+    bare = {name: each for name, each in named.items() if isinstance(each, keras.Variable)}
+    roots = {"": model} if reading.names is None else named
+    wanted = {name: Parameter(name, weight) for name, weight in bare.items()}
+    targets = []
+    for name in [name for name in roots if name not in skipped and name not in bare]:
+        for module, layer in modules(name, roots[name], present):
+            if all(id(weight) in kept for weight in layer.weights):
+                skipped.append(module)
+                continue
+            targets.append(layer)
+            start = joined(module, "")
+            held = {key.removeprefix(start) for key in reading.state if key.startswith(start)}
+            for each in parameters(layer, reading.source, held):
+                wanted[joined(module, each.name)] = each
+    skipped += [key for key, each in wanted.items() if id(each.variable) in kept]
+    return {key: each for key, each in wanted.items() if key not in skipped}, targets, skipped
 
 
 def _converted(
@@ -94,6 +127,11 @@ def _converted(
     values, problems = {}, []
     for key, (_, variable, convert) in wanted.items():
         if variable is None:
+            try:
+                if key in state:
+                    convert(as_array(state[key], "value"))
+            except (TypeError, ValueError) as error:
+                problems.append(f"different: {key}: {error}")
             continue
         if key not in state:
             problems.append(f"missing: {key}, for {variable.path}")
@@ -110,9 +148,9 @@ def _converted(
 
 
 def _not_named_once(
-    model: keras.Layer, wanted: Mapping[str, Parameter], kept: Sequence[keras.Layer]
+    model: keras.Layer, wanted: Mapping[str, Parameter], kept: Sequence[keras.Variable]
 ) -> Iterator[str]:
-    keys: dict[int, list[str]] = {id(each): ["keep"] for layer in kept for each in layer.weights}
+    keys: dict[int, list[str]] = {id(each): ["keep"] for each in kept}
     for key, parameter in wanted.items():
         keys.setdefault(id(parameter.variable), []).append(key)
     for variable in model.weights:
@@ -123,17 +161,15 @@ def _not_named_once(
             yield f"named twice: {variable.path}, by {' and '.join(found)}"
 
 
-def _fixed_epsilons(
-    model: keras.Layer, norms: Sequence[keras.Layer], epsilon: float
-) -> Iterator[str]:
+def _fixed_epsilons(model: keras.Layer, epsilons: Mapping[keras.Layer, float]) -> Iterator[str]:
     """A layer that its owner's constructor makes would get its old epsilon back on reloading."""
     known = {"": model, **layers_by_path(model, "/")}
     for path, layer in known.items():
         owners = [owner for start, owner in known.items() if path.startswith(f"{start}/")]
-        if layer in norms and not all(map(_saves_its_layers, owners)):
+        if layer in epsilons and not all(map(_saves_its_layers, owners)):
             yield (
-                f"epsilon: {path[1:]} has {layer.epsilon}, not {epsilon}. Make the layer with the "
-                "source's epsilon, and pass that here."
+                f"epsilon: {path[1:]} has {layer.epsilon}, not {epsilons[layer]}. Make the layer "
+                "with the source's epsilon, and pass that here."
             )
 
 

@@ -1,7 +1,7 @@
 """What PyTorch modules call each weight of our layers, and how it must be rearranged."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import keras
@@ -9,40 +9,77 @@ import numpy as np
 
 from .. import layers
 from ._kernel import kernel, row_major_order
+from ._names import attribute_names, own_weights
 
 BATCH_NORMS = (layers.BatchNormalization, keras.layers.BatchNormalization)
+OTHER_NORMS = (
+    layers.LayerNormalization,
+    layers.GroupNormalization,
+    layers.InstanceNormalization,
+    keras.layers.LayerNormalization,
+    keras.layers.GroupNormalization,
+)
+OF_OPEN3D = (layers.ContinuousConv, layers.SparseConv, layers.SparseConvTranspose)
+# Toolboxes whose convolutions are spconv's.
+ON_SPCONV = ("pointcept", "openpcdet")
 
 
 class Parameter(NamedTuple):
     name: str  # within its module
-    variable: Any  # None for what we do not need
+    variable: Any  # None for what we do not need, but `convert` may check
     convert: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
-def parameters(layer: keras.Layer, source: str) -> list[Parameter]:
-    # MinkowskiEngine's layers hold PyTorch's, where the others' derive from them.
-    wraps = source == "minkowski"
+def parameters(layer: keras.Layer, source: str, held: Collection[str]) -> list[Parameter]:
+    """Of the layer's own weights. `held` is what the checkpoint has within its module."""
+
+    def inner(name: str) -> str:
+        """MinkowskiEngine's layers hold PyTorch's, where the others' derive from them."""
+        return f"{name}." if source == "minkowski" and "weight" not in held else ""
+
     if isinstance(layer, BATCH_NORMS):
-        inner = "bn." if wraps else ""
         found = [
-            Parameter(f"{inner}weight", layer.gamma),
-            Parameter(f"{inner}bias", layer.beta),
-            Parameter(f"{inner}running_mean", layer.moving_mean),
-            Parameter(f"{inner}running_var", layer.moving_variance),
+            Parameter(f"{inner('bn')}weight", layer.gamma),
+            Parameter(f"{inner('bn')}bias", layer.beta),
+            Parameter(f"{inner('bn')}running_mean", layer.moving_mean),
+            Parameter(f"{inner('bn')}running_var", layer.moving_variance),
         ]
-        return [*_present(found), Parameter(f"{inner}num_batches_tracked", None)]
+        return [*_present(found), Parameter(f"{inner('bn')}num_batches_tracked", None)]
+    if isinstance(layer, OTHER_NORMS):
+        weight = Parameter("weight", layer.gamma, _one_row)
+        return _present([weight, Parameter("bias", layer.beta, _one_row)])
+    if isinstance(layer, keras.layers.Embedding):
+        return [Parameter("weight", layer.embeddings)]
     if isinstance(layer, keras.layers.Dense):
-        inner = "linear." if wraps else ""
-        weight = Parameter(f"{inner}weight", layer.kernel, np.transpose)
-        return _present([weight, Parameter(f"{inner}bias", layer.bias)])
+        weight = Parameter(f"{inner('linear')}weight", layer.kernel, np.transpose)
+        return _present([weight, Parameter(f"{inner('linear')}bias", layer.bias)])
     if isinstance(layer, layers.Conv | layers.DepthwiseConv):
-        name = "weight" if source == "spconv" else "kernel"
+        name = "weight" if source in ("spconv", *ON_SPCONV) else "kernel"
         weight = Parameter(name, layer.kernel, functools.partial(_for_layer, layer, source))
         return _present([weight, Parameter("bias", layer.bias, _one_row)])
-    raise ValueError(
-        f"names: cannot load a {type(layer).__name__} such as {layer.name!r}. Name convolutions, "
-        "batch normalisations, Dense layers or residual blocks; a ConvBlock has `conv` and `norm`."
-    )
+    if isinstance(layer, OF_OPEN3D):
+        found = [Parameter("kernel", layer.kernel), Parameter("bias", layer.bias)]
+        found.append(Parameter("dense.weight", getattr(layer, "dense_kernel", None), np.transpose))
+        return [*_present(found), Parameter("offset", None, functools.partial(_same_offset, layer))]
+    if _needs_rearranging(layer):
+        raise ValueError(
+            f"names: cannot load a {type(layer).__name__} such as {layer.name!r}, because we do "
+            "not know how its weights are laid out. Put it in `keep`, or name each of its weights."
+        )
+    return [
+        Parameter(
+            next((n for n in attribute_names(layer, weight) if n in held), weight.name), weight
+        )
+        for weight in own_weights(layer)
+    ]
+
+
+def _needs_rearranging(layer: keras.Layer) -> bool:
+    """A user's own layer holds bare parameters, but a stock one may order its axes otherwise."""
+    stock = [
+        kind for kind in type(layer).__mro__ if kind.__module__.startswith("keras.src.layers.")
+    ]
+    return any(kind is not keras.Layer for kind in stock)
 
 
 def _present(found: list[Parameter]) -> list[Parameter]:
@@ -53,10 +90,29 @@ def _one_row(bias: np.ndarray) -> np.ndarray:
     return bias[0] if bias.ndim == 2 and len(bias) == 1 else bias
 
 
+def _same_offset(layer: Any, offset: np.ndarray) -> np.ndarray:
+    """Open3D stores it beside the weights, but for us it is a setting."""
+    if offset.shape != (3,) or not np.allclose(offset, layer.offset):
+        raise ValueError(f"give the layer {layer.name!r} offset={offset.tolist()}.")
+    return offset
+
+
+def _from_openpcdet(weights: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
+    """Its axes are z, y, x. Its published files are from spconv 1, with the channels last."""
+    if weights.ndim != 5:
+        raise ValueError(f"expected five axes, but got shape {list(weights.shape)}.")
+    if weights.shape[1:4] == sizes[::-1]:
+        return weights.transpose(0, 3, 2, 1, 4)
+    return weights.transpose(4, 2, 1, 0, 3)
+
+
 def _for_layer(layer: Any, source: str, weights: np.ndarray) -> np.ndarray:
     ours = layer._offsets
     if layer.kernel_size is None:
         raise ValueError("the layer needs the source's kernel_size, besides its region.")
+    if source == "openpcdet":
+        weights = _from_openpcdet(weights, layer.kernel_size)
+    source = "spconv" if source in ON_SPCONV else source
     converted, theirs = kernel(
         weights,
         source,

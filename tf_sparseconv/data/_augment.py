@@ -1,5 +1,6 @@
 """Random changes to a dataset's clouds."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
@@ -8,6 +9,8 @@ import tensorflow as tf
 
 from .._arguments import integer
 from ._elements import Cloud, checked_rows, masked, require_parts
+
+_WAVES = 6
 
 
 def _map_randomly(
@@ -56,33 +59,117 @@ def augment(
     rotate: bool = True,
     scale: tuple[float, float] = (0.9, 1.1),
     flip: bool = True,
+    tilt: float = 0.0,
+    slope: float = 0.0,
+    relief: float = 0.0,
+    wavelengths: tuple[float, float] = (5.0, 80.0),
+    keep: tuple[float, float] = (1.0, 1.0),
+    jitter: float = 0.0,
     seed: int | None = None,
 ) -> tf.data.Dataset:
     """Moves the positions at random about the origin. Features, normals too, stay as they are.
+
+    `tilt`, `slope`, `relief` and `jitter` are upper limits. Each cloud gets a random amount of
+    each, and small amounts are the most likely. The first three need a third axis, which is up.
 
     Args:
         clouds: As from `read_clouds` or `crop`, with at least two axes.
         rotate: Turns the first two axes by any angle, so that z stays up.
         scale: The range of a factor for the first three axes. Further ones, such as time, are kept.
         flip: Mirrors the first axis of half of the clouds.
+        tilt: Leans the whole cloud, walls too, by up to this many radians.
+        slope: Puts the cloud on a hillside of up to this gradient, such as 0.6. Walls stay upright.
+        relief: Adds waves to z, each of up to this gradient, which make hills and hollows.
+        wavelengths: The range of those waves' lengths, in the unit of the positions.
+        keep: The range of the share of the points that a cloud keeps.
+        jitter: Moves each point by noise of up to this standard deviation along each axis.
         seed: Makes the changes repeatable. Each pass over the dataset has new ones.
     """
-    if require_parts(clouds, "clouds", "positions") < 2:
+    rank = require_parts(clouds, "clouds", "positions")
+    if rank < 2:
         raise ValueError("clouds: expected positions with at least two axes.")
-    if np.shape(scale) != (2,) or not 0 < scale[0] <= scale[1] < math.inf:
-        raise ValueError(f"scale: expected a positive range such as (0.9, 1.1), but got {scale!r}.")
-
-    def change(cloud: Cloud, key: tf.Tensor) -> Cloud:
-        positions = cloud["positions"]
-        turn, size, side = tf.unstack(tf.random.stateless_uniform([3], key, dtype=positions.dtype))
-        x, y, *others = tf.unstack(positions, axis=1)
-        if flip:
-            x = tf.where(side < 0.5, -x, x)
-        if rotate:
-            cos, sin = tf.cos(2 * math.pi * turn), tf.sin(2 * math.pi * turn)
-            x, y = cos * x - sin * y, sin * x + cos * y
-        factor = scale[0] + size * (scale[1] - scale[0])
-        scaled = [axis * factor for axis in (x, y, *others[:1])]
-        return {**cloud, "positions": tf.stack([*scaled, *others[1:]], axis=1)}
-
+    if rank < 3 and (tilt or slope or relief):
+        raise ValueError("clouds: tilt, slope and relief need positions with at least three axes.")
+    change = Augmentation(rotate, scale, flip, tilt, slope, relief, wavelengths, keep, jitter)
     return _map_randomly(clouds, change, seed, use=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """`augment` for one cloud. The same key, two integers, always gives the same change."""
+
+    rotate: bool = True
+    scale: tuple[float, float] = (0.9, 1.1)
+    flip: bool = True
+    tilt: float = 0.0
+    slope: float = 0.0
+    relief: float = 0.0
+    wavelengths: tuple[float, float] = (5.0, 80.0)
+    keep: tuple[float, float] = (1.0, 1.0)
+    jitter: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, example in (("scale", (0.9, 1.1)), ("wavelengths", (5, 80)), ("keep", (0.5, 1))):
+            ends = getattr(self, name)
+            if np.shape(ends) != (2,) or not 0 < ends[0] <= ends[1] < math.inf:
+                raise ValueError(
+                    f"{name}: expected a positive range such as {example}, but got {ends!r}."
+                )
+        if self.keep[1] > 1:
+            raise ValueError(f"keep: expected shares of at most 1, but got {self.keep!r}.")
+        for name in ("tilt", "slope", "relief", "jitter"):
+            if np.ndim(limit := getattr(self, name)) or not 0 <= limit < math.inf:
+                raise ValueError(f"{name}: expected a number of at least 0, but got {limit!r}.")
+
+    def __call__(self, cloud: Cloud, key: tf.Tensor) -> Cloud:
+        keys = tf.unstack(tf.random.experimental.stateless_split(key, 5))
+        if self.keep[0] < 1:
+            draws = tf.random.stateless_uniform([tf.shape(cloud["positions"])[0] + 1], keys[0])
+            share = self.keep[0] + draws[0] * (self.keep[1] - self.keep[0])
+            cloud = masked(cloud, draws[1:] < share)
+        axes = tf.unstack(cloud["positions"], axis=1)
+        axes[:3] = self._turned(axes[:3], key)
+        if self.slope or self.relief:
+            axes[2] += self._terrain(axes[0], axes[1], keys[1])
+        if self.tilt:
+            axes[:3] = self._tilted(axes[:3], keys[2])
+        if self.jitter:
+            space = tf.stack(axes[:3])
+            deviation = (
+                self.jitter * tf.random.stateless_uniform([], keys[3], dtype=space.dtype) ** 2
+            )
+            noise = tf.random.stateless_normal(tf.shape(space), keys[4], dtype=space.dtype)
+            axes[:3] = tf.unstack(space + deviation * noise, len(axes[:3]))
+        return {**cloud, "positions": tf.stack(axes, axis=1)}
+
+    def _turned(self, axes: list[tf.Tensor], key: tf.Tensor) -> list[tf.Tensor]:
+        x, y, *z = axes
+        turn, size, side = tf.unstack(tf.random.stateless_uniform([3], key, dtype=x.dtype))
+        if self.flip:
+            x = tf.where(side < 0.5, -x, x)
+        if self.rotate:
+            x, y = _rotated(x, y, 2 * math.pi * turn)
+        factor = self.scale[0] + size * (self.scale[1] - self.scale[0])
+        return [axis * factor for axis in (x, y, *z)]
+
+    def _terrain(self, x: tf.Tensor, y: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        draws = tf.random.stateless_uniform([4, 1 + _WAVES], key, dtype=x.dtype)
+        turns, amounts, lengths, phases = tf.unstack(draws)
+        along, _ = _rotated(x[:, tf.newaxis], y[:, tf.newaxis], 2 * math.pi * turns)
+        shortest, longest = self.wavelengths
+        radii = shortest * tf.exp(lengths[1:] * math.log(longest / shortest)) / (2 * math.pi)
+        gradients = self.relief * phases[0] ** 2 * amounts[1:]
+        waves = gradients * radii * tf.sin(along[:, 1:] / radii + 2 * math.pi * phases[1:])
+        return self.slope * amounts[0] ** 2 * along[:, 0] + tf.reduce_sum(waves, axis=1)
+
+    def _tilted(self, axes: list[tf.Tensor], key: tf.Tensor) -> list[tf.Tensor]:
+        x, y, z = axes
+        turn, amount = tf.unstack(tf.random.stateless_uniform([2], key, dtype=x.dtype))
+        along, across = _rotated(x, y, 2 * math.pi * turn)
+        along, z = _rotated(along, z, self.tilt * amount**2)
+        return [*_rotated(along, across, -2 * math.pi * turn), z]
+
+
+def _rotated(x: tf.Tensor, y: tf.Tensor, angle: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    cos, sin = tf.cos(angle), tf.sin(angle)
+    return cos * x - sin * y, sin * x + cos * y

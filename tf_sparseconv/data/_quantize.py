@@ -62,7 +62,7 @@ def quantize(
     kept = np.flatnonzero(np.isfinite(points).all(axis=1))
     finite = points if len(kept) == len(points) else points[kept]
     warn_if_coarse(finite, sizes)
-    voxels, rows = _native.Device().quantize(finite, sizes)
+    voxels, rows = _native.quantize(finite, sizes)
 
     inverse = np.full(len(points), -1)
     inverse[kept] = rows

@@ -9,11 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 from ..io import Points, read_points
+from ..io._columns import joined, split
+from ..io._read import check_columns
+from ..io._sweeps import chunks as sweep_chunks
 from ._elements import Cloud
 
 
 def read_clouds(
-    paths: Iterable[str | os.PathLike[str]], features: Sequence[str] = (), labels: str | None = None
+    paths: Iterable[str | os.PathLike[str]],
+    features: Sequence[str] = (),
+    labels: str | None = None,
+    columns: Sequence[str] | None = None,
 ) -> tf.data.Dataset:
     """For each file, a dict of float64 "positions", "features" and, if asked for, "labels".
 
@@ -25,10 +31,12 @@ def read_clouds(
             positions as they are in the file. With none, there is a channel of 1.
         labels: The attribute that becomes int32 labels. For a KITTI scan, "label" and "instance"
             are read from SemanticKITTI's `.label` file, beside the scan or in `../labels`.
+        columns: The names of each point's values in `.bin` files, as for `sc.io.read_points`.
     """
     for name, value in (("paths", paths), ("features", features)):
         if isinstance(value, str | os.PathLike):
             raise TypeError(f"{name}: expected a list, but got {value!r}. Put it in brackets.")
+    check_columns(columns)
     if not isinstance(paths, tf.data.Dataset):
         names = tf.constant([os.fsencode(path) for path in paths], tf.string)
         paths = tf.data.Dataset.from_tensor_slices(names)
@@ -41,7 +49,9 @@ def read_clouds(
 
     def read(path: tf.Tensor) -> Cloud:
         types = [spec.dtype for spec in specs.values()]
-        parts = tf.numpy_function(lambda name: _read(name, features, labels), [path], types)
+        parts = tf.numpy_function(
+            lambda name: _read(name, features, labels, columns), [path], types
+        )
         return {
             key: tf.ensure_shape(part, spec.shape)
             for (key, spec), part in zip(specs.items(), parts, strict=True)
@@ -51,12 +61,15 @@ def read_clouds(
     return files.map(read)
 
 
-def _read(name: bytes, features: Sequence[str], labels: str | None) -> list[np.ndarray]:
+def _read(
+    name: bytes, features: Sequence[str], labels: str | None, names: Sequence[str] | None
+) -> list[np.ndarray]:
     path = os.fsdecode(name)
-    points = read_points(path)
+    points = read_points(path, names)
     columns = {**dict(zip("xyz", points.positions.T, strict=True)), **points.attributes}
-    if path.lower().endswith(".bin") and {"label", "instance"} & {*features, labels}:
-        columns |= _semantic_kitti_labels(Path(path), points)
+    lacking = {*features, labels} - set(columns)
+    if path.lower().endswith(".bin") and lacking & {"label", "instance"}:
+        columns = _semantic_kitti_labels(Path(path), points, names) | columns
 
     def column(name: str) -> np.ndarray:
         if name not in columns or columns[name].ndim != 1:
@@ -73,7 +86,9 @@ def _read(name: bytes, features: Sequence[str], labels: str | None) -> list[np.n
     return parts
 
 
-def _semantic_kitti_labels(scan: Path, points: Points) -> dict[str, np.ndarray]:
+def _semantic_kitti_labels(
+    scan: Path, points: Points, names: Sequence[str] | None
+) -> dict[str, np.ndarray]:
     name = scan.with_suffix(".label").name
     places = scan.with_name(name), scan.absolute().parent.parent / "labels" / name
     path = next((each for each in places if each.is_file()), None)
@@ -84,6 +99,6 @@ def _semantic_kitti_labels(scan: Path, points: Points) -> dict[str, np.ndarray]:
         raise ValueError(f"{path}: expected 4 bytes for each of the {count} points of {scan}.")
     values = np.fromfile(path, "<u4")
     if points.dropped:
-        positions = np.fromfile(scan, "<f4").reshape(count, -1)[:, :3]
+        positions = split(joined(sweep_chunks(scan, names)), scan)[0]
         values = values[np.isfinite(positions).all(axis=1)]
     return {"label": values & 0xFFFF, "instance": values >> 16}

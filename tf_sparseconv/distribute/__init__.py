@@ -1,4 +1,4 @@
-"""Training on several devices or machines, with another number of rows on each.
+"""Training on several devices or machines, each of which may get a different number of rows.
 
     strategy = tf.distribute.MirroredStrategy()  # or MultiWorkerMirroredStrategy()
     with strategy.scope():
@@ -8,8 +8,9 @@
 
 `sc.Model.fit` does this by itself. These functions do it for any `keras.Model`.
 
-A step gives each replica one whole batch, and changes the weights as one device would on those
-batches joined. For that, batch normalisation must be `synchronized`, as it is in `sc.models`.
+A step gives each replica one whole batch. It changes the weights just as one device would if it
+were given all those batches joined into one. That requires `synchronized=True` in every batch
+normalisation, which the networks in `sc.models` already have.
 
 A `MultiWorkerMirroredStrategy` must be made before any other TensorFlow op runs, and every worker
 must make the same calls. All end with the same weights, so only one should write files.

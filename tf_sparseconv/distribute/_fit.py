@@ -25,10 +25,11 @@ def fit(
 
     Args:
         model: A compiled model.
-        batches: A dataset of `(inputs, labels)` or `(inputs, labels, sample_weight)`, each one
-            whole batch for one replica. Every worker must make the same sequence, and keeps its
-            share. Or a function from a `tf.distribute.InputContext` to this worker's own dataset.
-            When batches run out within a step, the remaining replicas get no rows.
+        batches: A dataset of `(inputs, labels)` or `(inputs, labels, sample_weight)`, each of which
+            is one whole batch for one replica. Every worker must produce the same sequence of
+            batches, and keeps its own share of them. In place of the dataset, you can pass a
+            function that takes a `tf.distribute.InputContext` and returns this worker's own
+            dataset. If the batches run out within a step, the remaining replicas get no rows.
         validation_data: The same, for validation.
         **options: Those of `keras.Model.fit`, such as `epochs`, `steps_per_epoch` and `callbacks`.
     """
@@ -37,7 +38,7 @@ def fit(
 
 
 def evaluate(model: keras.Model, batches: Batches, **options: Any) -> Any:
-    """`model.evaluate`, with `batches` as for `fit`. Every worker gets the results for all."""
+    """`model.evaluate`, with `batches` as for `fit`. Each worker gets the overall results."""
     _check(options)
     return replicas.evaluate(model, model.evaluate, batches, options)
 

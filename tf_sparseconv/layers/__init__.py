@@ -1,9 +1,16 @@
-"""Keras layers. Stock Keras layers that act row by row work on our tensors too, unwrapped."""
+"""Keras layers. Keras's own layers also work on our tensors, if they treat each row by itself."""
 
+from ._attention import SerializedAttention, WindowAttention
+from ._continuous import ContinuousConv
 from ._conversion import Pointwise, ToCoordinates, ToDense, ToFeatures
 from ._convolution import Conv, ConvTranspose, DepthwiseConv
 from ._inputs import ToPoints, ToSparse
-from ._normalization import BatchNormalization, GroupNormalization, InstanceNormalization
+from ._normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    InstanceNormalization,
+    LayerNormalization,
+)
 from ._open3d import SparseConv, SparseConvTranspose
 from ._points import Devoxelize, Voxelize
 from ._pooling import (
@@ -57,6 +64,7 @@ __all__ = [
     "BatchNormalization",
     "Broadcast",
     "ConcatenateUnion",
+    "ContinuousConv",
     "Conv",
     "Conv1D",
     "Conv1DTranspose",
@@ -78,6 +86,7 @@ __all__ = [
     "GlobalSumPooling",
     "GroupNormalization",
     "InstanceNormalization",
+    "LayerNormalization",
     "MaxPooling",
     "MaxPooling1D",
     "MaxPooling2D",
@@ -85,6 +94,7 @@ __all__ = [
     "MaxPooling4D",
     "Pointwise",
     "Prune",
+    "SerializedAttention",
     "SparseConv",
     "SparseConvTranspose",
     "SumPooling",
@@ -104,5 +114,6 @@ __all__ = [
     "UpSampling3D",
     "UpSampling4D",
     "Voxelize",
+    "WindowAttention",
     "WithTensorStride",
 ]

@@ -50,7 +50,11 @@ def _of_rank(inputs: Any, rank: int) -> SparseTensor:
 
 @register
 class ToDense(Layer):
-    """`SparseTensor.to_dense` as a layer. `rank` is the length of `shape`, or else 3."""
+    """Gives a dense grid, as `SparseTensor.to_dense` does.
+
+    `rank` is the number of spatial axes. By default it is the length of `shape` or of `origin`, or
+    3 if neither is a sequence.
+    """
 
     def __init__(
         self,
@@ -83,7 +87,7 @@ class ToDense(Layer):
 class Pointwise(Wrapper):
     """Applies any layer to the `[N, C]` features, keeping the voxels or points.
 
-    Most stock layers need no wrapping. This is for those that would drop the coordinates.
+    Most of Keras's layers need no wrapping. Use this for one that would give a plain tensor.
     """
 
     def build(self, input_shape: Shape) -> None:

@@ -9,6 +9,7 @@ from .._arguments import PerAxis, TensorLike, integer
 from .._tensors import SparseTensor, as_sparse
 from ..nn._convolution import convolve
 from ._base import Shape, WindowLayer, channels_of, register, with_optional_target
+from ._quantizable import QuantizableKernel
 
 
 class _Convolution(WindowLayer):
@@ -51,17 +52,22 @@ class _Convolution(WindowLayer):
 
 
 @register
-class Conv(_Convolution):
-    """Sparse convolution over `rank` axes; `sc.nn.conv` has the formula and the output voxels.
+class Conv(_Convolution, QuantizableKernel):
+    """Sparse convolution over `rank` axes. `sc.nn.conv` gives the formula and the output voxels.
 
-    Call it as `layer(x)` or `layer([x, target])`, with `importance=` if you wish. Arguments that
-    `keras.layers.Conv3D` has mean the same here. The kernel is `[K, channels / groups, filters]`.
+    Call it as `layer(x)`, or as `layer([x, target])` to put the output on the voxels of `target`.
+    In the call, `importance=` takes a factor for each input row.
+
+    Arguments that `keras.layers.Conv3D` also has mean the same here, except for `padding`. The
+    filter is the weight `kernel`, of shape `[K, channels / groups, filters]` for `K` offsets.
 
     Args:
-        padding: `None` centres the kernel. With integers, offsets are as in PyTorch.
-        region: `"cube"`, `"cross"`, or offsets `[K, rank]`, which need no `kernel_size`.
-        expand: Outputs every voxel that the kernel reaches, within `out_shape` if that is given.
-        normalize: Divides by the number of neighbours, before the bias.
+        padding: `None` centres the filter. Integers place it as PyTorch's padding does.
+        region: The filter's shape: `"cube"`, `"cross"`, or an array of offsets `[K, rank]`. With
+            an array, leave `kernel_size` out.
+        expand: Creates an output voxel in every cell that the filter reaches.
+        out_shape: With `expand`, keeps only the voxels within a grid of this shape.
+        normalize: Divides each output by its number of neighbours, before the bias is added.
     """
 
     def __init__(
@@ -117,13 +123,12 @@ class Conv(_Convolution):
                 f"groups: is {self.groups}, which must divide both the {channels} input channels "
                 f"and the {self.filters} filters."
             )
-        shape = (len(self._offsets), channels // self.groups, self.filters)
-        self.kernel = self._add_parameter("kernel", shape)
+        self._add_kernel((len(self._offsets), channels // self.groups, self.filters))
         self.bias = self._add_parameter("bias", (self.filters,)) if self.use_bias else None
 
     def call(self, inputs: Any, importance: TensorLike | None = None) -> SparseTensor:
         x, target = with_optional_target(inputs)
-        return self._convolve(x, target, self.kernel, self.groups, importance)
+        return self._convolve(x, target, self._filter(), self.groups, importance)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (None, self.filters)
@@ -140,7 +145,8 @@ class ConvTranspose(Conv):
 class DepthwiseConv(_Convolution):
     """Convolves each channel by itself. The other arguments are those of `Conv`.
 
-    The kernel is `[K, 1, channels * depth_multiplier]`: that of `Conv` with a group per channel.
+    The filter has the shape `[K, 1, channels * depth_multiplier]`, as it would in a `Conv` with one
+    group for each channel.
     """
 
     def __init__(

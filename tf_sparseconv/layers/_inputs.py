@@ -42,8 +42,11 @@ def Input(
 ) -> dict[str, Any]:
     """A dict of `keras.Input`s for `ToSparse`: `"features"` and int32 `"coordinates"`.
 
-    With `row_lengths` it also has `"row_lengths"`, each item's number of rows. That keeps empty
-    clouds at a batch's end, and is checked against the rows. A model with several needs `name`s.
+    With `row_lengths=True`, the dict also has `"row_lengths"`, the number of rows in each cloud.
+    Without that, an empty cloud at the end of a batch would go unnoticed. `ToSparse` checks those
+    numbers against the coordinates.
+
+    If a model has several such inputs, give each a different `name`.
     """
     parts: dict[str, Any] = {
         "features": ((integer(channels, "channels"),), dtype),
@@ -59,7 +62,7 @@ def PointInput(
 ) -> dict[str, Any]:
     """A dict of `keras.Input`s for `ToPoints`: `"features"`, `"positions"` and `"batch_index"`.
 
-    Positions are float64 whatever `dtype`, which is that of the features.
+    `dtype` is the type of the features. The positions are always float64.
     """
     return _inputs(
         name,
@@ -128,8 +131,8 @@ def _checked_batch_size(lengths: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor
 class ToPoints(_EntryLayer):
     """Makes a `PointTensor` of `sc.PointInput`'s dict, in which `"batch_index"` may be left out.
 
-    Positions of another type than `position_dtype` are refused: Keras narrows floats silently, and
-    that moves survey coordinates by metres.
+    It refuses positions whose type is not `position_dtype`. That is because Keras can round float64
+    to float32 without a warning, which moves survey coordinates by metres.
     """
 
     def __init__(

@@ -9,7 +9,8 @@ from .._arguments import as_features, as_wide, integer, same_rows, wide_type
 from .._primitives.normalization import add, batch_norm, joined_moments
 from .._primitives.reduction import reduce, spread
 from .._primitives.replicas import replica_count
-from .._tensors import Rows, features
+from .._primitives.rowwise import layer_norm
+from .._tensors import Rows, features, with_features
 from ..nn._pooling import as_rows
 from ._base import Layer, Shape, channels_of, register
 
@@ -65,10 +66,13 @@ class _Normalization(Layer):
 class BatchNormalization(_Normalization):
     """Keras's batch normalisation over all rows, in one native op that can apply `"relu"` too.
 
-    Arguments and weights are those of `keras.layers.BatchNormalization`. It takes sparse, point
-    and plain `[N, C]` tensors. A batch without rows leaves the moving statistics as they are.
-    With `synchronized`, training under a strategy takes the statistics over all replicas' rows.
-    `layer(x, residual=r)` adds `r`, on the same rows, before the activation.
+    Its weights, and its arguments other than `activation`, are those of
+    `keras.layers.BatchNormalization`. It takes sparse, point and plain `[N, C]` tensors. A batch
+    without rows leaves the moving statistics as they are. With `synchronized=True`, training under
+    a strategy takes the statistics over the rows of all replicas.
+
+    `layer(x, residual=r)` adds `r` before the activation. `r` must have the same voxels or points
+    as `x`.
     """
 
     def __init__(
@@ -113,12 +117,29 @@ class BatchNormalization(_Normalization):
             relu=relu,
         )
         if training:
+            used[1] = self._variance_to_keep(used[1], rows)
             for variable, old, new in zip(moving, (mean, variance), used, strict=True):
                 variable.assign(tf.cast(old + (new - old) * (1 - self.momentum), variable.dtype))
         if residual is not None:
             output = add(output, _on_rows_of(inputs, residual))
         output = output if relu else self.activation(output)
         return inputs.with_features(output) if isinstance(inputs, Rows) else output
+
+    def _variance_to_keep(self, variance: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        return variance
+
+
+@register
+class LayerNormalization(_Normalization):
+    """Keras's layer normalisation of each row, in one native op with repeatable gradients.
+
+    Arguments and weights are those of `keras.layers.LayerNormalization`, without `rms_scaling`. It
+    takes sparse, point and plain `[N, C]` tensors.
+    """
+
+    def call(self, inputs: Any) -> Any:
+        rows = as_features(features(inputs), "inputs")
+        return with_features(inputs, layer_norm(rows, *self._gamma_and_beta(rows), self.epsilon))
 
 
 def _on_rows_of(inputs: Any, residual: Any) -> tf.Tensor:
@@ -164,7 +185,8 @@ class InstanceNormalization(_ItemNormalization):
 class GroupNormalization(_ItemNormalization):
     """Normalises each group of channels over the rows of each batch item.
 
-    The arguments are those of `keras.layers.GroupNormalization`; -1 groups means one per channel.
+    The arguments are those of `keras.layers.GroupNormalization`. With `groups=-1`, each channel is
+    a group of its own.
     """
 
     def __init__(self, groups: int = 32, **kwargs: Any) -> None:

@@ -1,4 +1,4 @@
-"""Open3D-ML's two layers, which take float positions on a voxel grid."""
+"""Open3D-ML's two sparse convolutions, which take float positions on a voxel grid."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,24 +10,22 @@ from .. import offsets
 from .._arguments import (
     INT32_MAX,
     TensorLike,
-    as_features,
-    as_floats,
     as_wide,
+    as_xyz,
     checked,
-    integer,
     per_axis,
     row_count,
-    same_rows,
     with_rank,
 )
 from .._keras.feeding import refuse_cut_clouds, refuse_narrowed
-from .._keras.private import allow_plain_positional_arguments
 from .._primitives.convolution import Convolution
-from .._primitives.maps import Map, gather_map, or_filled, reciprocal_or_one
-from .._primitives.reduction import reduce, spread
+from .._primitives.importance import scaled_rows
+from .._primitives.maps import Map, gather_map, reciprocal_or_one
+from .._primitives.reduction import reduce
 from .._tensors import CoordinateManager
 from .._tensors.manager import create_handle, wrap_manager
-from ._base import Layer, Shape, register
+from ._base import register
+from ._open3d_base import Open3DConvolution, flat, require_equally_ragged
 
 _UNIT = (1, 1, 1)
 
@@ -42,19 +40,12 @@ class _Side(NamedTuple):
         return tf.cast(self.points.reversed().counts(), dtype)[:, tf.newaxis]
 
 
-def _flat(value: Any) -> Any:
-    return value.values if isinstance(value, tf.RaggedTensor) else value
-
-
 def _in_voxels(positions: Any, name: str, voxel_size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Float64 positions in voxels, and how far rounding alone may have moved each."""
-    flat = as_floats(_flat(positions), name)
-    if isinstance(flat, tf.RaggedTensor) or not flat.shape.is_compatible_with([None, 3]):
-        raise ValueError(f"{name}: expected shape [N, 3], but got {flat.shape}.")
-    flat = with_rank(flat, 2, name, "[N, 3]")
-    refuse_cut_clouds(flat)
-    scaled = tf.cast(refuse_narrowed(flat, voxel_size / 4, name), tf.float64) / voxel_size
-    epsilon = np.finfo(np.float64 if flat.dtype == tf.float64 else np.float32).eps
+    rows = as_xyz(flat(positions), name)
+    refuse_cut_clouds(rows)
+    scaled = tf.cast(refuse_narrowed(rows, voxel_size / 4, name), tf.float64) / voxel_size
+    epsilon = np.finfo(np.float64 if rows.dtype == tf.float64 else np.float32).eps
     return scaled, tf.minimum(0.01 + 4 * float(epsilon) * tf.abs(scaled), 0.25)
 
 
@@ -78,7 +69,7 @@ def _side(positions: Any, name: str, cells: tf.Tensor, slack: tf.Tensor) -> _Sid
     return _Side(manager, gather_map(rows, manager._count(_UNIT)))
 
 
-class _GridConvolution(Layer):
+class _GridConvolution(Open3DConvolution):
     def __init__(
         self,
         filters: int,
@@ -94,42 +85,26 @@ class _GridConvolution(Layer):
         in_channels: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
-        self.autocast = False  # positions must not be narrowed
-        allow_plain_positional_arguments(self)
         size = per_axis(kernel_size, 3, "kernel_size")
-        self._offsets = offsets.cube(size, 3, padding=0)
         if offset is None:
             offset = [0.0 if each % 2 else -0.5 for each in reversed(size)]
-        if np.shape(offset) != (3,):
-            raise ValueError(f"offset: expected 3 numbers, but got {offset!r}.")
-        self._keep(
-            filters=integer(filters, "filters"),
-            kernel_size=size,
-            activation=activation,
-            use_bias=use_bias,
-            kernel_initializer=kernel_initializer,
-            bias_initializer=bias_initializer,
-            kernel_regularizer=kernel_regularizer,
-            bias_regularizer=bias_regularizer,
-            normalize=normalize,
-            offset=tuple(np.asarray(offset, float).tolist()),
-        )
-
-    def build(self, inp_features_shape: Shape) -> None:
-        shape = (*self.kernel_size, inp_features_shape[-1], self.filters)
-        self.kernel = self._add_parameter("kernel", shape)
-        self.bias = self._add_parameter("bias", (self.filters,)) if self.use_bias else None
-
-    def compute_output_shape(self, inp_features_shape: Shape) -> Shape:
-        return (*[None] * (len(inp_features_shape) - 1), self.filters)
+        settings = {
+            "activation": activation,
+            "use_bias": use_bias,
+            "kernel_initializer": kernel_initializer,
+            "bias_initializer": bias_initializer,
+            "kernel_regularizer": kernel_regularizer,
+            "bias_regularizer": bias_regularizer,
+            "normalize": normalize,
+        }
+        super().__init__(filters, size, offset, settings, **kwargs)
+        self._offsets = offsets.cube(size, 3, padding=0)
 
     def _place(
         self, neighbors: tuple[Any, str], centers: tuple[Any, str], voxel_size: TensorLike
     ) -> tuple[_Side, _Side, Map]:
         """Both sides, from `(positions, name)`, and the map by which a center reads its window."""
-        if isinstance(neighbors[0], tf.RaggedTensor) != isinstance(centers[0], tf.RaggedTensor):
-            raise TypeError("out_positions: must be ragged if, and only if, inp_positions is.")
+        require_equally_ragged(neighbors[0], centers[0])
         size = tf.cast(tf.convert_to_tensor(voxel_size, dtype_hint=tf.float64), tf.float64)
         size = with_rank(size, 0, "voxel_size", "[]")
         size = checked(size, size > 0, "voxel_size: must be positive.")
@@ -142,19 +117,6 @@ class _GridConvolution(Layer):
         read = _side(*neighbors, points - phase, point_slack)
         reading = _side(*centers, corners - phase, corner_slack)
         return read, reading, read.manager._map(self._offsets, _UNIT, _UNIT, reading.manager)
-
-    def _rows(self, inp_features: Any, inp_positions: Any) -> tf.Tensor:
-        rows = tf.cast(as_features(_flat(inp_features), "inp_features"), self.compute_dtype)
-        positions = tf.convert_to_tensor(_flat(inp_positions))
-        return same_rows(rows, "inp_features", positions, "input positions")
-
-    def _scaled(self, rows: tf.Tensor, importance: TensorLike | None, name: str) -> tf.Tensor:
-        if importance is None:
-            return rows
-        scale = as_wide(_flat(importance), name, rows)
-        fits = tf.equal(tf.size(scale), 0) | tf.equal(tf.size(scale), tf.shape(rows)[0])
-        scale = checked(scale, fits, f"{name}: must be empty, or have a value for each position.")
-        return rows * tf.cast(or_filled(scale, row_count(rows), 1), rows.dtype)[:, tf.newaxis]
 
     def _convolve(
         self, rows: tf.Tensor, inputs: _Side, outputs: _Side, over: Map, transposed: bool
@@ -172,21 +134,14 @@ class _GridConvolution(Layer):
         convolution = Convolution(over, merged, kernel, in_scale, none, out_scale)
         return reduce(convolution.output(), outputs.points)
 
-    def _finish(self, rows: tf.Tensor, out_positions: Any) -> Any:
-        if self.use_bias:
-            rows += spread(tf.cast(self.bias, rows.dtype), rows)
-        rows = self.activation(rows)
-        ragged = isinstance(out_positions, tf.RaggedTensor)
-        return out_positions.with_values(rows) if ragged else rows
-
 
 @register
 class SparseConv(_GridConvolution):
     """Open3D-ML's `SparseConv`, with its constructor and call arguments.
 
-    Positions are `[N, 3]`, or ragged `[B, None, 3]`, and must lie on one grid. The kernel is
-    `[kz, ky, kx, in_channels, filters]` for positions `(x, y, z)`. `in_channels` and
-    `fixed_radius_search_hash_table` are accepted and not used.
+    Positions are `[N, 3]`, or ragged `[B, None, 3]`, and must lie on one grid. For positions
+    `(x, y, z)`, the filter has the shape `[kz, ky, kx, in_channels, filters]`. `in_channels` and
+    `fixed_radius_search_hash_table` exist only to match Open3D, and are not used.
     """
 
     def call(
@@ -201,9 +156,8 @@ class SparseConv(_GridConvolution):
         inputs, outputs, over = self._place(
             (inp_positions, "inp_positions"), (out_positions, "out_positions"), voxel_size
         )
-        rows = self._scaled(
-            self._rows(inp_features, inp_positions), inp_importance, "inp_importance"
-        )
+        rows = self._rows(inp_features, inp_positions)
+        rows = scaled_rows(rows, flat(inp_importance), "inp_importance")
         return self._finish(self._convolve(rows, inputs, outputs, over, False), out_positions)
 
 
@@ -225,4 +179,5 @@ class SparseConvTranspose(_GridConvolution):
         )
         rows = self._rows(inp_features, inp_positions)
         rows = self._convolve(rows, inputs, outputs, over.reversed(), True)
-        return self._finish(self._scaled(rows, out_importance, "out_importance"), out_positions)
+        rows = scaled_rows(rows, flat(out_importance), "out_importance")
+        return self._finish(rows, out_positions)

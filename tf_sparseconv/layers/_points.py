@@ -10,7 +10,10 @@ from ._base import Layer, Shape, first_shape, pair, plain, register, with_option
 
 @register
 class Voxelize(Layer):
-    """Takes `points` or `[points, target]`; see `PointTensor.voxelize`."""
+    """Merges the points in each voxel, as `PointTensor.voxelize` does.
+
+    Call it as `layer(points)`, or as `layer([points, target])` to use the voxels of `target`.
+    """
 
     def __init__(self, reduce: str = "mean", tensor_stride: PerAxis = 1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -26,7 +29,10 @@ class Voxelize(Layer):
 
 @register
 class Devoxelize(Layer):
-    """Takes `[x, points]` and gives the features of `x` there; see `PointTensor.devoxelize`."""
+    """Gives each point the features that the sparse tensor `x` has at its position.
+
+    Call it as `layer([x, points])`. The arguments are those of `PointTensor.devoxelize`.
+    """
 
     def __init__(self, mode: str = "nearest", normalize: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)

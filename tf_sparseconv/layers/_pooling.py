@@ -74,7 +74,8 @@ class SumPooling(_Pooling):
 class UpSampling(WindowLayer):
     """Copies each voxel's features to the finer voxels in its window; see `sc.nn.unpool`.
 
-    `strides` defaults to `size`. Where windows overlap, `reduce` is `"sum"` or `"mean"`.
+    `strides` defaults to `size`. Where windows overlap, a voxel gets several copies, and `reduce`
+    says whether to take their `"sum"` or their `"mean"`.
     """
 
     def __init__(
@@ -115,31 +116,33 @@ class _GlobalPooling(Layer):
 
 @register
 class GlobalMaxPooling(_GlobalPooling):
-    """Dense `[batch_size, C]`: each item's maximum, or 0 for an empty item."""
+    """The maximum over each cloud, as a plain `[batch_size, C]` tensor. An empty cloud gives 0."""
 
     _reduce = "max"
 
 
 @register
 class GlobalAveragePooling(_GlobalPooling):
-    """Dense `[batch_size, C]`: each item's mean, or 0 for an empty item."""
+    """The mean over each cloud, as a plain `[batch_size, C]` tensor. An empty cloud gives 0."""
 
     _reduce = "mean"
 
 
 @register
 class GlobalSumPooling(_GlobalPooling):
-    """Dense `[batch_size, C]`: each item's sum."""
+    """The sum over each cloud, as a plain `[batch_size, C]` tensor."""
 
     _reduce = "sum"
 
 
 @register
 class Broadcast(Layer):
-    """Takes `[x, per_item]`, and gives each row of `x` its item's row of `per_item`.
+    """Spreads one row of features for each cloud over all the voxels or points of that cloud.
 
-    `mode` says what becomes of the row's own features: `"add"`, `"multiply"`, `"concatenate"` (its
-    own channels first), or `None` to drop them.
+    Call it as `layer([x, per_item])`, where `per_item` is `[batch_size, C]`.
+
+    `mode` says how to combine those with the features of `x`: `"add"`, `"multiply"`, or
+    `"concatenate"`, which puts the channels of `x` first. With `None`, they replace those of `x`.
     """
 
     def __init__(self, mode: str | None = None, **kwargs: Any) -> None:

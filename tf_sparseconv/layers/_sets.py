@@ -21,7 +21,7 @@ class Prune(Layer):
 
 @register
 class WithTensorStride(Layer):
-    """The same cells at another stride; see `SparseTensor.with_tensor_stride`."""
+    """Scales the coordinates to another tensor stride; see `SparseTensor.with_tensor_stride`."""
 
     def __init__(self, tensor_stride: PerAxis, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -3,10 +3,12 @@
 from . import _scan_classifier  # noqa: F401  (so that Keras can load what the command saves)
 from ._blocks import BottleneckBlock, ConvBlock, ResidualBlock
 from ._minkunet import MinkUNet
+from ._ptv3 import PointTransformerV3
 from ._recompute import Recompute
 from ._resnet import ResNet
 from ._second import SECOND
 from ._spvcnn import SPVCNN
+from ._transformer import TransformerBlock
 
 __all__ = [
     "SECOND",
@@ -14,7 +16,9 @@ __all__ = [
     "BottleneckBlock",
     "ConvBlock",
     "MinkUNet",
+    "PointTransformerV3",
     "Recompute",
     "ResNet",
     "ResidualBlock",
+    "TransformerBlock",
 ]

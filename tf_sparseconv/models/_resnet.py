@@ -7,10 +7,10 @@ import keras
 from .. import layers
 from .._arguments import integer, one_of, spatial_rank
 from ..layers._base import register
+from ..layers._dense import Dense
 from ..layers._inputs import Input
 from ._base import Network, class_count, scaled
 from ._blocks import BottleneckBlock, ResidualBlock
-from ._dense import Dense
 from ._stages import Stages
 
 _DEPTHS = {

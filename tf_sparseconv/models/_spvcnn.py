@@ -8,9 +8,9 @@ import keras
 from .. import layers
 from .._arguments import integer, spatial_rank, voxel_sizes
 from ..layers._base import register
+from ..layers._dense import Dense
 from ..layers._inputs import PointInput
 from ._base import Network, class_count, scaled
-from ._dense import Dense
 from ._stages import Stages
 
 _STEM, _DOWN, _UP = 32, (32, 64, 128, 256), (96, 96, 128, 256)  # by level

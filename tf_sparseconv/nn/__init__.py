@@ -1,5 +1,6 @@
 """Functions on sparse tensors. The layers in `sc.layers` are built from these."""
 
+from ._attention import serialized_attention, window_attention
 from ._convolution import conv, conv_transpose
 from ._pooling import broadcast, global_pool, pool, unpool
 from ._sets import concat_union, prune, union
@@ -12,6 +13,8 @@ __all__ = [
     "global_pool",
     "pool",
     "prune",
+    "serialized_attention",
     "union",
     "unpool",
+    "window_attention",
 ]

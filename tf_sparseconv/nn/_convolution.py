@@ -7,6 +7,7 @@ import tensorflow as tf
 from .._arguments import PerAxis, TensorLike, as_features, as_wide, integer, same_rows
 from .._primitives.convolution import Convolution
 from .._primitives.maps import Map, reciprocal_or_one
+from .._primitives.quantized import QuantizedFilter, quantized_output
 from .._tensors import SparseTensor, as_sparse
 from ._geometry import per_row, window
 
@@ -26,19 +27,22 @@ def conv(
 ) -> SparseTensor:
     """`y[u] = sum_k x[u + offsets[k]] @ kernel[k]`, over the voxels that exist.
 
-    The output's tensor stride `T` is the input's times `strides`. By default its voxels are the
-    distinct `floor(c / T) * T`; at stride 1 those are the input's, in the input's order.
+    The output's tensor stride `T` is the input's times `strides`. By default, the output has a
+    voxel at `floor(c / T) * T` for each input voxel `c`. With a stride of 1, those are the input's
+    own voxels, in the same order.
 
     Args:
         x: The input.
-        kernel: `[K, in_channels / groups, filters]`.
-        offsets: Integers `[K, D]` in units of the finer tensor stride, as from `sc.offsets.cube`.
+        kernel: The filter, of shape `[K, in_channels / groups, filters]`.
+        offsets: Integers `[K, D]`, such as `sc.offsets.cube` gives. They count cells of the input
+            or of the output, whichever are finer.
         strides: One integer, or one for each axis.
         groups: Splits input and output channels into this many independent parts.
-        target: A tensor of stride `T` whose voxels the output takes, in its order.
-        expand: Outputs every multiple of `T` that the kernel links to an input.
+        target: Puts the output on the voxels of this tensor, in the same order. Its tensor stride
+            must be `T`.
+        expand: Creates an output voxel in every cell that the filter links to an input voxel.
         out_shape: With `expand`, keeps the voxels with `0 <= c / T < out_shape`.
-        importance: `[N]`; scales the input rows.
+        importance: A factor for each input row, of shape `[N]`.
         normalize: Divides each output by its number of neighbours.
     """
     options: dict[str, Any] = {"groups": groups, "importance": importance, "normalize": normalize}
@@ -61,8 +65,9 @@ def conv_transpose(
 ) -> SparseTensor:
     """`y[v + offsets[k]] += x[v] @ kernel[k]`, with the arguments of `conv`.
 
-    The output's tensor stride is the input's divided by `strides`. By default its voxels are those
-    that the input's manager has there. `normalize` divides each input by the outputs it reaches.
+    The output's tensor stride is the input's divided by `strides`. By default, the output lies on
+    the voxels that the input's manager has at that tensor stride. `normalize` divides each input
+    by the number of outputs that it reaches.
     """
     options: dict[str, Any] = {"groups": groups, "importance": importance, "normalize": normalize}
     where: dict[str, Any] = {"target": target, "expand": expand, "out_shape": out_shape}
@@ -89,7 +94,8 @@ def convolve(
     placed = window(x, offsets, strides, transposed=transposed, **where)
     if kernel is None:
         raise TypeError("kernel: expected a tensor, but got None.")
-    kernel = as_wide(kernel, "kernel", features)
+    kernel, scale = kernel if isinstance(kernel, QuantizedFilter) else (kernel, None)
+    kernel = as_wide(kernel, "kernel", features) if scale is None else tf.convert_to_tensor(kernel)
     _check_kernel(kernel.shape, placed.volume, features.shape[1], groups)
 
     none = in_scale = out_scale = as_wide(None, "", features)
@@ -104,6 +110,8 @@ def convolve(
     convolution = Convolution(
         placed.over, features, kernel, in_scale, none, out_scale, groups=groups
     )
+    if scale is not None:
+        return placed.result(quantized_output(convolution, scale, bias, relu))
     return placed.result(convolution.output(bias, relu))
 
 

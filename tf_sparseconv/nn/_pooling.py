@@ -25,7 +25,9 @@ def pool(
     expand: bool = False,
     out_shape: PerAxis | None = None,
 ) -> SparseTensor:
-    """The `"max"`, `"mean"` or `"sum"` of the `x[u + offsets[k]]` that exist; 0 if none does.
+    """Gives each output voxel the `"max"`, `"mean"` or `"sum"` of the input voxels in its window.
+
+    The window of the output `u` holds those `x[u + offsets[k]]` that exist. An empty one gives 0.
 
     The other arguments and the output voxels are as in `conv`. Among equal maxima, the one at the
     first offset gets the gradient.
@@ -46,7 +48,9 @@ def unpool(
     target: SparseTensor | None = None,
     expand: bool = False,
 ) -> SparseTensor:
-    """At each output, the `"sum"` or `"mean"` of the `x[v]` for which it is a `v + offsets[k]`.
+    """Copies the features of each input voxel `v` to the output voxels `v + offsets[k]`.
+
+    An output that gets several copies takes their `"sum"` or their `"mean"`, as `reduce` says.
 
     The other arguments and the output voxels are as in `conv_transpose`.
     """
@@ -62,13 +66,19 @@ def as_rows(x: Any, name: str = "x") -> Any:
 
 
 def global_pool(x: SparseTensor | PointTensor, reduce: str = "mean") -> tf.Tensor:
-    """`[batch_size, C]`: row `b` is the `"mean"`, `"max"` or `"sum"` of item `b`; 0 if empty."""
+    """The `"mean"`, `"max"` or `"sum"` over each cloud, as a plain `[batch_size, C]` tensor.
+
+    Row `b` belongs to cloud `b`. An empty cloud gives 0.
+    """
     x, reduce = as_rows(x), one_of(reduce, POOL_MODES, "reduce")
     return reduction.reduce(as_features(x.features), x._batch_map().reversed(), reduce)
 
 
 def broadcast(x: R, per_item: TensorLike) -> R:
-    """The voxels or points of `x`, each with its item's row of `per_item`, `[batch_size, C]`."""
+    """Gives every voxel or point of cloud `b` the features `per_item[b]`.
+
+    `per_item` is `[batch_size, C]`. The result has the voxels or points of `x`.
+    """
     x, per_item = as_rows(x), as_features(per_item, "per_item")
     rows, items = row_count(per_item), tf.cast(x.batch_size, tf.int64)
     message = "per_item: expected a row for each batch item. Rows and batch size:"

@@ -15,9 +15,10 @@ from ._geometry import per_row
 
 
 def prune(x: SparseTensor, mask: TensorLike) -> SparseTensor:
-    """The voxels where `mask` is true, in their order, on a new manager of the same batch size.
+    """Keeps the voxels where `mask` is true, in the same order.
 
-    `mask` is boolean: `[N]`, `[N, 1]`, or a tensor on the same voxels, such as `logits > 0`.
+    `mask` is boolean: `[N]`, `[N, 1]`, or a tensor on the same voxels, such as `logits > 0`. The
+    result has a new manager. Its batch size stays the same, even if a cloud loses all its voxels.
     """
     x = as_sparse(x)
     mask = per_row(mask, "mask", x)
@@ -46,17 +47,21 @@ def _operands(xs: Sequence[SparseTensor]) -> list[SparseTensor]:
 
 
 def union(xs: Sequence[SparseTensor]) -> SparseTensor:
-    """The sum over the union of the voxels, with zeros where a tensor has none.
+    """Adds tensors that may have different voxels. Each counts as zero where it has no voxel.
 
     If one tensor's voxels contain all the others', the result keeps the order and manager of the
-    first such tensor. Otherwise it is sorted, on a new manager.
+    first such tensor. Otherwise its rows are sorted, and it has a new manager.
     """
     first, *others = _operands(xs)
     return first._sum(others)
 
 
 def concat_union(xs: Sequence[SparseTensor]) -> SparseTensor:
-    """The channels side by side, on the voxels of `union`, with zeros where a tensor has none."""
+    """Concatenates the channels of tensors that may have different voxels.
+
+    The result has the same voxels as `union` gives. Where a tensor has no voxel, its channels are
+    zero.
+    """
     operands = _operands(xs)
     if on_one_manager(operands):
         return tf.concat(operands, axis=1)

@@ -1,6 +1,8 @@
-"""Ops on explicit neighbour lists, with the argument names and order of Open3D-ML."""
+"""Ops on plain tensors. Those that make or use neighbour lists take Open3D-ML's arguments."""
 
 from . import _gradients  # noqa: F401
+from ._attention import segment_attention, serialize
+from ._continuous import continuous_conv, continuous_conv_transpose
 from ._convolution import (
     sparse_conv,
     sparse_conv_backprop_filter,
@@ -8,11 +10,20 @@ from ._convolution import (
     sparse_conv_transpose_backprop_filter,
 )
 from ._lists import NeighborsList, invert_neighbors_list, reduce_subarrays_sum
+from ._search import Neighbors, fixed_radius_search, knn_search, radius_search
 
 __all__ = [
+    "Neighbors",
     "NeighborsList",
+    "continuous_conv",
+    "continuous_conv_transpose",
+    "fixed_radius_search",
     "invert_neighbors_list",
+    "knn_search",
+    "radius_search",
     "reduce_subarrays_sum",
+    "segment_attention",
+    "serialize",
     "sparse_conv",
     "sparse_conv_backprop_filter",
     "sparse_conv_transpose",

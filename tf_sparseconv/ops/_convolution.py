@@ -31,19 +31,25 @@ def sparse_conv(
 ) -> tf.Tensor:
     """`y[o] = sum_e a * inp_importance[i] * inp_features[i] @ W`.
 
+    The sum is over the entries `e` of the output row `o`. Each entry reads the input row
+    `i = neighbors_index[e]`, through the filter element `W = filters[neighbors_kernel_index[e]]`,
+    with the weight `a = neighbors_importance[e]`.
+
     Every float argument has gradients of every order. Every index is checked.
 
     Args:
-        filters: `[..., in_channels, out_channels]`; all leading axes count as kernel elements.
+        filters: `[..., in_channels, out_channels]`. The leading axes are flattened into elements.
         inp_features: `[N, in_channels]`, of any float type.
-        inp_importance: `[N]`. An empty importance, or `None`, means ones.
+        inp_importance: A factor for each input row. If it is empty or `None`, all factors are 1.
         neighbors_index: Each entry's input row; int32 or int64.
-        neighbors_kernel_index: Each entry's kernel element; uint8, int16 or int32.
-        neighbors_importance: Each entry's weight.
-        neighbors_row_splits: int64, from 0 up to the number of entries.
-        output_type: By default, that of the features.
+        neighbors_kernel_index: Each entry's filter element; uint8, int16 or int32.
+        neighbors_importance: Each entry's weight. If it is empty or `None`, all weights are 1.
+        neighbors_row_splits: Where each output row's entries start, followed by the number of
+            entries; int64.
+        output_type: The type of the result. By default it is that of the features.
         normalize: Divides each output by its sum of `a`, unless that is exactly 0.
-        max_temp_mem_MB: Bounds feature scratch; 0 is the least that works. The result is the same.
+        max_temp_mem_MB: Limits the temporary memory for features. 0 means as little as possible.
+            The limit does not change the result.
         name: The op's name.
     """
     return _run(raw.tfsc_sparse_conv, **locals())
@@ -67,9 +73,10 @@ def sparse_conv_transpose(
 ) -> tf.Tensor:
     """`y[o] = out_importance[o] * sum_e a * inp_features[i] @ W`; see `sparse_conv`.
 
-    `normalize` divides each input by `inp_neighbors_importance_sum` or, if there are no neighbour
-    importances, by its row's length in `inp_neighbors_row_splits`; a divisor of 0 counts as 1.
-    Otherwise those two are not read. `inp_neighbors_index` never is.
+    `normalize` divides each input row by its value in `inp_neighbors_importance_sum`. If there are
+    no neighbour importances, it divides by the row's length in `inp_neighbors_row_splits` instead.
+    A divisor of 0 counts as 1. Without `normalize`, those two arguments are not read.
+    `inp_neighbors_index` exists only to match Open3D, and is never read.
     """
     del inp_neighbors_index
     return _run(raw.tfsc_sparse_conv_transpose, **locals())

@@ -7,9 +7,9 @@ import tensorflow as tf
 
 from .._arguments import as_wide, row_count
 from .._keras.private import needs_gradient
-from .._library import raw
 from .._primitives.convolution import Convolution
-from .._primitives.maps import Map, or_filled, reciprocal_or_one
+from .._primitives.importance import input_reciprocals, output_reciprocals
+from .._primitives.maps import Map, rows_of_entries
 from .._primitives.reduction import is_absent
 
 _LISTS = (
@@ -39,22 +39,12 @@ _ROLES = {
 }
 
 
-def _lengths(row_splits: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    return tf.cast(row_splits[1:] - row_splits[:-1], dtype)
-
-
-def _output_reciprocals(inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-    weights = or_filled(inputs["neighbors_importance"], row_count(inputs["neighbors_index"]), 1)
-    return reciprocal_or_one(raw.tfsc_reduce_subarrays_sum(weights, inputs["neighbors_row_splits"]))
-
-
-def _input_reciprocals(inputs: dict[str, tf.Tensor]) -> tf.Tensor:
-    sums = tf.reshape(inputs["inp_neighbors_importance_sum"], [-1])
-    lengths = _lengths(tf.reshape(inputs["inp_neighbors_row_splits"], [-1]), sums.dtype)
-    # Only one of the two is read, and which may be known only at run time.
-    weighted = tf.cast(tf.size(inputs["neighbors_importance"]) > 0, tf.int32)
-    parts = sums[: tf.size(sums) * weighted], lengths[: tf.size(lengths) * (1 - weighted)]
-    return reciprocal_or_one(tf.concat(parts, 0))
+def _reciprocals(inputs: dict[str, tf.Tensor], transposed: bool) -> tf.Tensor:
+    importance = inputs["neighbors_importance"]
+    if transposed:
+        inverted = inputs["inp_neighbors_importance_sum"], inputs["inp_neighbors_row_splits"]
+        return input_reciprocals(importance, *inverted)
+    return output_reciprocals(importance, inputs["neighbors_index"], inputs["neighbors_row_splits"])
 
 
 def _convolution_gradient(
@@ -77,8 +67,7 @@ def _convolution_gradient(
         source = tf.identity(inputs[divisor])
         with tf.GradientTape() as tape:
             tape.watch(source)
-            reciprocals = _input_reciprocals if transposed else _output_reciprocals
-            arguments[scale] = reciprocals({**inputs, divisor: source})
+            arguments[scale] = _reciprocals({**inputs, divisor: source}, transposed)
 
     convolution = Convolution(
         Map(op.outputs[1]), max_temp_mem_mb=op.get_attr("max_temp_mem_MB"), **arguments
@@ -121,5 +110,4 @@ def _invert_gradient(op: Any, *upstream: tf.Tensor) -> list[tf.Tensor | None]:
 @tf.RegisterGradient("TfscReduceSubarraysSum")
 def _subarrays_sum_gradient(op: Any, upstream: tf.Tensor) -> list[tf.Tensor | None]:
     values, splits = op.inputs
-    rows = tf.searchsorted(splits[1:], tf.range(row_count(values)), "right", out_type=tf.int64)
-    return [tf.gather(upstream, rows), None]
+    return [tf.gather(upstream, rows_of_entries(splits, row_count(values))), None]

@@ -32,10 +32,10 @@ def invert_neighbors_list(
     inp_neighbors_attributes: TensorLike | None,
     name: str | None = None,
 ) -> NeighborsList:
-    """For each of `num_points` points, the rows that list it, in ascending order.
+    """For each of `num_points` input rows, gives the output rows that read it, in ascending order.
 
-    `inp_neighbors_attributes`, integers or floats with a row for each entry, move with their
-    entries. They may be empty or `None`.
+    `inp_neighbors_attributes` holds integers or floats, with a row for each entry. They are
+    returned in the new order of the entries. They may also be empty or `None`.
     """
     attributes = [] if inp_neighbors_attributes is None else inp_neighbors_attributes
     index, splits, attributes, _ = raw.tfsc_invert_neighbors_list(
@@ -51,7 +51,10 @@ def invert_neighbors_list(
 def reduce_subarrays_sum(
     values: TensorLike, row_splits: TensorLike, name: str | None = None
 ) -> tf.Tensor:
-    """The sum of each `values[row_splits[i]:row_splits[i + 1]]`, or 0. Floats, int32 or int64."""
+    """The sum of each `values[row_splits[i]:row_splits[i + 1]]`. An empty range gives 0.
+
+    The values can be floats, int32 or int64.
+    """
     values = as_tensor(values, "values")
     if values.dtype not in (*FLOAT_TYPES, tf.int32, tf.int64):
         raise TypeError(f"values: expected floats, int32 or int64, but got {values.dtype.name}.")

@@ -1,7 +1,6 @@
-"""A SavedModel from raw points to classes."""
+"""A SavedModel or an ONNX file, from raw points to classes."""
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,9 @@ import tensorflow as tf
 
 from .. import _library
 from .._arguments import as_integers, integer, same_rows, spatial_rank, voxel_sizes
+from .._atomic import replacing
 from .._model.model import declared_inputs
+from .._portable import exporting
 from ._scores import ROW_FAULT, point_scores
 
 Preprocess = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
@@ -33,6 +34,7 @@ def export(
     rank: int | None = None,
     codes: Sequence[int] | None = None,
     probabilities: bool = False,
+    portable: bool = False,
 ) -> None:
     """Writes a SavedModel that gives each point of one cloud a class.
 
@@ -42,22 +44,25 @@ def export(
     whose voxel the model has removed.
 
     Args:
-        model: Gives class scores: a sparse tensor on any voxels, or a row for each input row.
-        path: A folder that does not exist yet, or is empty. It appears whole or not at all.
+        model: A model that gives a score for each class. Its output can be a sparse tensor on any
+            voxels, or a plain tensor with a row for each input row.
+        path: A folder that does not exist yet, or is empty. The model appears there only once it
+            is complete. A name that ends in `.onnx` gives an ONNX file, as `export_onnx` does.
         voxel_size: For a model that takes `sc.Input`'s dict: each voxel gets the mean of its
             points' features, as in `sc.data.quantize`, and each point its voxel's class. Leave it
             out for a model that takes `sc.PointInput`'s dict.
-        preprocess: From the raw `(positions, features)` to those that the model was trained on,
-            row for row, in TensorFlow ops.
+        preprocess: A function in TensorFlow ops that turns the raw `(positions, features)` into
+            those that the model was trained on. It must keep the number and order of the rows.
         channels: The number of raw features. By default, that of the model's input.
         rank: The number of axes. By default, that of the model's input, or else 3.
-        codes: What to give for each class, in place of its index.
+        codes: The number to give for each class, in place of its index.
         probabilities: Adds the output `probabilities`, float32 `[N, classes]`: the softmax of the
             scores, unless the model ends in a softmax or a sigmoid. A point of class -1 has zeros.
+        portable: Writes stock TensorFlow ops only, as `export_portable` does.
     """
     path = Path(path)
-    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
-        raise FileExistsError(f"path: {path} exists. Export each version to a new folder.")
+    is_onnx = path.suffix.lower() == ".onnx"
+    exporting.check_destination(path, is_onnx, "path")
     inputs = _declared_inputs(model, voxel_size)
     if channels is None and "features" not in inputs:
         raise ValueError(
@@ -90,11 +95,12 @@ def export(
         tf.TensorSpec([None, channels], tf.float32, "features"),
     ]
     _refuse_other_rows(archive.add_endpoint("serve", serve, signature), sizes, rank, channels)
+    if portable or is_onnx:
+        return exporting.write(model, serve, signature, path, is_onnx)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A server that watches the parent folder must never see half a model.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as scratch:
-        archive.write_out(os.path.join(scratch, "model"), verbose=False)
-        os.replace(os.path.join(scratch, "model"), path)
+    with replacing(path) as draft:
+        archive.write_out(os.fspath(draft), verbose=False)
 
 
 def _declared_inputs(model: keras.Model, voxel_size: Any) -> Mapping[str, Any]:

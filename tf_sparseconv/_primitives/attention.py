@@ -1,0 +1,43 @@
+"""Attention within segments of rows, and the orders that make the segments."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from .._arguments import TensorLike, as_floats, as_integers, integer, one_of, wide_type, with_rank
+from .._library import raw
+
+ORDERS = ("z", "z-trans", "hilbert", "hilbert-trans")  # in the order of their native numbers
+
+
+def order_number(order: str | tf.Tensor) -> tf.Tensor:
+    """From a name, or from a scalar that is a place in `ORDERS`."""
+    if tf.is_tensor(order):
+        return as_integers(order, "order", [tf.int64])
+    return tf.constant(ORDERS.index(one_of(order, ORDERS, "order")), tf.int64)
+
+
+def curve_depth(depth: int | None) -> int:
+    return -1 if depth is None else integer(depth, "depth", 0, 32)
+
+
+def attend(qkv: tf.Tensor, segments: tf.Tensor, heads: int, scale: TensorLike | None) -> tf.Tensor:
+    """`[N, C]` from `[N, 3 * C]`."""
+    if tf.is_tensor(scale):  # it may be learnt, so it goes where gradients reach it
+        factor = with_rank(as_floats(scale, "scale"), 0, "scale", "[]")
+        query, key, value = tf.split(qkv, 3, axis=1)
+        scaled = tf.cast(query, wide_type(qkv.dtype)) * tf.cast(factor, wide_type(qkv.dtype))
+        qkv, scale = tf.concat([tf.cast(scaled, qkv.dtype), key, value], 1), 1.0
+    given = tf.constant([] if scale is None else [float(scale)], tf.float64)
+    return raw.tfsc_attention(qkv, segments, given, W=wide_type(qkv.dtype), heads=heads)[0]
+
+
+@tf.RegisterGradient("TfscAttention")
+def _attention_gradient(op: Any, upstream: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor | None]:
+    heads = op.get_attr("heads")
+    return [raw.tfsc_attention_grad(*op.inputs, *op.outputs, upstream, heads=heads), None, None]
+
+
+@tf.RegisterGradient("TfscAttentionGrad")
+def _refuse_second_order(*_: Any) -> None:
+    raise LookupError("Attention has no second-order gradients.")
