@@ -26,7 +26,7 @@ def _use(python: Path, away: Path) -> None:
 
 
 def _stored(python: Path, verb: str, folder: Path, away: Path) -> None:
-    run(python, TESTS / "promises/stored.py", verb, folder, cwd=away, PYTHONPATH=str(TESTS))
+    run(python, TESTS / "promises/stored.py", verb, folder, cwd=away, PYTHONPATH=f"{TESTS}/support")
 
 
 def _check_wheel(away: Path) -> None:

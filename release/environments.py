@@ -15,9 +15,9 @@ def run(*command: str | Path, cwd: Path = ROOT, **variables: str) -> None:
     subprocess.run(command, check=True, cwd=cwd, env={**os.environ, **variables})
 
 
-def create(folder: Path) -> Path:
+def create(folder: Path, python: str = sys.executable) -> Path:
     """Gives the environment's Python."""
-    run(sys.executable, "-m", "venv", folder)
+    run(python, "-m", "venv", folder)
     return folder / "bin" / "python"
 
 

@@ -1,6 +1,6 @@
 """Runs Python as it is set up here, but with the oldest Keras that setup.py allows.
 
-python -m release.oldest_keras -m pytest tests/keras_models
+python -m release.oldest_keras -m pytest tests/model
 """
 
 import re

@@ -26,24 +26,32 @@ def _cuda_12_compiler() -> str:
     return str(fetched)
 
 
+def build(python: Path, source: Path, dist: Path, *options: str, **variables: str) -> None:
+    """Runs `python -m build` with these options. That Python must have the `TOOLS`."""
+    variables["PATH"] = os.pathsep.join([str(python.parent), os.environ["PATH"]])
+    with tempfile.TemporaryDirectory() as name:
+        draft = Path(name)
+        command = "-m", "build", "--no-isolation", "-x", *options, "-o", name
+        run(python, *command, cwd=source, **variables)
+        dist.mkdir(parents=True, exist_ok=True)
+        repair = ["repair", "--exclude", "libtensorflow_framework.so.2", "--wheel-dir", str(dist)]
+        for wheel in draft.glob("*.whl"):
+            run(python, "-m", "auditwheel", *repair, wheel, cwd=source, **variables)
+        for sdist in draft.glob("*.tar.gz"):
+            shutil.copy(sdist, dist)
+
+
 def main() -> None:
-    nvcc, dist = _cuda_12_compiler(), ROOT / "dist"
+    nvcc = _cuda_12_compiler()
     python = create(WORK / sys.implementation.cache_tag / "tools")
     pip(python, "install", *TOOLS)
     variables = {
-        "PATH": os.pathsep.join([str(python.parent), os.environ["PATH"]]),
         "CUDACXX": nvcc,
         "CUDAHOSTCXX": shutil.which(os.environ.get("CXX", "c++")) or "",  # not conda's own
         "TFSC_CUDA": "ON",
         "TFSC_PYTHONS": os.pathsep.join(map(str, tensorflow_pythons().values())),
     }
-    with tempfile.TemporaryDirectory() as name:
-        draft = Path(name)
-        run(python, "-m", "build", "--no-isolation", "-x", "-o", draft, cwd=ROOT, **variables)
-        repair = ["repair", "--exclude", "libtensorflow_framework.so.2", "--wheel-dir", str(dist)]
-        run(python, "-m", "auditwheel", *repair, *draft.glob("*.whl"), cwd=ROOT, **variables)
-        for sdist in draft.glob("*.tar.gz"):
-            shutil.copy(sdist, dist)
+    build(python, ROOT, ROOT / "dist", **variables)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
+      - uses: mamba-org/setup-micromamba@v2
       - run: bash .ci/run
 
   wheel:

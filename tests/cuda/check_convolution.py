@@ -193,6 +193,16 @@ class Convolutions(Check):
                 self.check_case(self.on_line(140), dtype, widths, groups=groups, epilogue=True)
         self.check_case(self.on_line(140), "bfloat16", (7, 7), groups=7)
 
+    def test_every_kernel_rounds_a_bfloat16_filter(self):
+        for widths, groups in [((9, 35), 1), ((4, 6), 2), ((8, 8), 8)]:
+            case = Case(self.rng, self.on_line(40), "bfloat16", widths, groups, ("input",))
+            device = Device(_kernels.Backend.cuda(False))
+            given = case.run(device)
+            bits = np.float32(case.w).view(np.uint32)  # `exact` cuts, so add what rounds to even
+            case.w = exact((bits + 0x7FFF + (bits >> 16 & 1)).view(np.float32), "bfloat16")
+            for ours, rounded in zip(given[:2], case.run(device), strict=False):
+                np.testing.assert_array_equal(ours, rounded)
+
     def test_scales(self):
         every = ("input", "edge", "output")
         for dtype in TYPES:

@@ -93,10 +93,13 @@ class Sets(Check):
         ]:
             self.check_refusal(lambda device: device.manager(bad, stride), pattern)
         edge = np.array([[0, 0], [0, 2**31 - 1]])
-        self.check_refusal(
-            lambda device: device.manager(edge).expand(device.backend, [1], [1], [0, 1], []),
-            "outside int32",
-        )
+        for stride, steps in [(1, [0, 1]), (4, [4, 5, 0, -3])]:
+            self.check_refusal(
+                lambda device: device.manager(edge).expand(
+                    device.backend, [1], [stride], steps, []
+                ),
+                rf"\(0, 2147483647\) by \({steps[1]}\) gives a voxel outside int32",
+            )
 
 
 class Maps(Check):

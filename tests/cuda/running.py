@@ -11,7 +11,7 @@ ROOT = HERE.parents[1]
 
 def run_python(module, *arguments, under=(), timeout=None, **environment):
     """The result's `stdout` has the errors too."""
-    paths = [module, HERE.parent, ROOT, *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [module, ROOT / "tests/support", ROOT, *filter(None, [os.environ.get("PYTHONPATH")])]
     return subprocess.run(
         [*under, sys.executable, *arguments],
         cwd=HERE,

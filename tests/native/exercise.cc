@@ -62,6 +62,29 @@ void ExerciseConvolution(Backend& backend, Map& map, int64_t depth, int64_t colu
   Expect(Dot(de, scale) == total, "The edge gradient is right.");
 }
 
+// Each row's largest value is its highest level, so quantizing changes nothing.
+void ExerciseIntegers(Backend& backend, Map& map, int64_t depth, int64_t columns) {
+  const auto x = Pattern(backend, map.inputs(false) * depth, 1);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const bool is_signed = i / depth % 2;
+    x[i] = i % depth == 0 ? (is_signed ? -127 : 255) : is_signed ? x[i] : std::abs(x[i]);
+  }
+  const auto w = Pattern(backend, map.kernel_volume() * depth * columns, 3);
+  const std::vector<int8_t> levels(w.begin(), w.end());
+  const std::vector<float> ones(columns, 1);
+  Convolution conv = map.StartConvolution(backend, false);
+  conv.in_channels = depth;
+  conv.out_channels = columns;
+  conv.features = x.data();
+  conv.filter = w.data();
+  const Array<float> wanted(backend, map.outputs(false) * columns), found(backend, wanted.size());
+  backend.Convolve(conv, wanted.data());
+  conv.filter = levels.data();
+  conv.filter_scale = ones.data();
+  backend.Convolve(conv, found.data());
+  Expect(std::equal(found.begin(), found.end(), wanted.begin()), "int8 gives what float does.");
+}
+
 void ExerciseReduction(Backend& backend, Map& map, bool reverse, int64_t channels) {
   const auto x = Pattern(backend, map.inputs(reverse) * channels, 5);
   const auto g = Pattern(backend, map.outputs(reverse) * channels, 6);
@@ -103,6 +126,7 @@ Array<float> Pattern(Allocator& allocator, int64_t size, int seed) {
 
 void ExerciseMap(Backend& backend, Map& map, int64_t in_channels, int64_t out_channels) {
   ExerciseConvolution(backend, map, in_channels, out_channels);
+  ExerciseIntegers(backend, map, in_channels, out_channels);
   for (const bool reverse : {false, true}) ExerciseReduction(backend, map, reverse, in_channels);
 }
 

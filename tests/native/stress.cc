@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kCallers = 6;
 
-class FixedPool final : public cpu::ThreadPool {
+class FixedPool final : public cpu::QueuedPool {
  public:
   explicit FixedPool(int size) {
     for (int i = 0; i < size; ++i) threads_.emplace_back([this] { Serve(); });

@@ -11,9 +11,11 @@ from native_build import build_sanitized
     [
         ("thread", "stress"),
         ("address,undefined", "stress"),
+        ("address,undefined", "fuzz_attention"),
         ("address,undefined", "fuzz_coordinates"),
         ("address,undefined", "fuzz_handles"),
         ("address,undefined", "fuzz_lists"),
+        ("address,undefined", "fuzz_points"),
     ],
 )
 def test_there_is_no_finding(sanitizers, program):

@@ -25,9 +25,12 @@ def _is_ours(value):
 def _parameters(function):
     # For a layer, some Pythons would describe the `__new__` that it has from Keras.
     is_layer = inspect.isclass(function) and issubclass(function, keras.layers.Layer)
+    if inspect.isclass(function) and issubclass(function, Warning):
+        return ""
     signature = inspect.signature(function.__init__ if is_layer else function)
     parameters = list(signature.parameters.values())[is_layer:]
-    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return str(bare).replace("<factory>", "...")  # a dataclass's default
 
 
 def _members(cls):
@@ -58,7 +61,8 @@ def _commands():
     """Each as if it were a function, with a keyword for each flag."""
     (commands,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
     for name, parser in commands.choices.items():
-        parts = [action.dest for action in parser._actions if not action.option_strings]
+        positional = [action for action in parser._actions if not action.option_strings]
+        parts = [each.dest + "=None" * (each.nargs == "?") for each in positional]
         for action in parser._actions:
             for flag in action.option_strings if action.dest != "help" else ():
                 keyword = flag.lstrip("-").replace("-", "_")

@@ -13,9 +13,11 @@ import zoo
 from helpers import assert_close
 
 import tf_sparseconv as sc
-from tf_sparseconv.models._scan_classifier import ScanClassifier
+from tf_sparseconv.models._scan_classifier import ScanClassifier, ScanPointClassifier
+from tf_sparseconv.scans._point_features import names_for
 
 L, M = sc.layers, sc.models
+ONE_LEVEL = 1 / 255  # another processor's last bit can move a feature to the next int8 level
 
 
 def of_fixed_rank(x, rank):
@@ -70,6 +72,37 @@ def generative():
     return sc.Model(inputs, {"voxels": L.ToCoordinates()(x), "scores": L.ToFeatures()(x)})
 
 
+def of_attention_and_points():
+    inputs = sc.PointInput(4)
+    points = L.ContinuousConv(
+        4, [1, 2, 3], window_function="poly6", use_dense_layer_for_center=True
+    )(L.ToPoints(0.25)(inputs), extents=1.2)
+    x = M.TransformerBlock(2, 8, "hilbert")(L.Voxelize()(points))
+    outputs = {
+        "points": points,
+        "patches": L.SerializedAttention(2, 8, "z-trans")(x),
+        "windows": L.WindowAttention(1, 2, shift=1)(L.LayerNormalization()(x)),
+    }
+    return zoo.finish(inputs, outputs)
+
+
+def scan_model(rng):
+    """With every feature that there is. `test_stored_scan_models.py` runs it on raw points."""
+    names = "intensity", "return_number", "number_of_returns", "red", "green", "depth"
+    attributes = [{"name": name, "mean": 3.0, "deviation": 2.0} for name in names]
+    features = [{"name": name} for name in names_for(names)]
+    classes = [{"name": "ground", "codes": [2]}, {"name": "building", "codes": [6]}]
+    batch = zoo.point_batch(rng)
+    batch["features"] = rng.normal(size=(len(batch["positions"]), len(features))).astype("f4")
+    return ScanPointClassifier(0.5, features, classes, attributes, planes=(4, 8)), batch
+
+
+def quantized():
+    inputs = sc.Input(4)
+    x = M.ResidualBlock(16)(M.ConvBlock(16)(L.ToSparse()(inputs)))
+    return sc.Model(inputs, L.Conv3DTranspose(16, 2, 2)(M.ConvBlock(16, 1)(L.MaxPooling3D()(x))))
+
+
 def models(rng):
     voxels = zoo.voxel_batch(rng)
     voxels["coordinates"][:, 1:] += 2
@@ -85,6 +118,11 @@ def models(rng):
         "generative": (generative(), voxels),
         "subclassed": (Subclassed(3), voxels),
         "command": (ScanClassifier(0.5, features, classes, planes=(2, 2)), voxels),
+        "scans": scan_model(rng),
+        "attention": (of_attention_and_points(), zoo.point_batch(rng)),
+        "ptv3": (M.PointTransformerV3(4, 3, **zoo.SMALL_TRANSFORMER), voxels),
+        "sonata": (M.PointTransformerV3(4, 3, "sonata", **zoo.SMALL_TRANSFORMER), voxels),
+        "quantized": (quantized(), voxels),
     }
 
 
@@ -95,20 +133,26 @@ def results(model, batch):
 
 
 def write(folder, *names):
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(0)
     keras.utils.set_random_seed(0)
     for name, (model, batch) in models(rng).items():
         if names and name not in names:
             continue
+        if (folder / f"{name}.keras").exists():
+            raise FileExistsError(f"{folder} has {name} already, which must never be rewritten.")
         results(model, batch)  # builds it
         for weight in model.weights:  # so that a weight that fails to load is noticed
             weight.assign(weight + rng.uniform(0.02, 0.1, weight.shape))
+        if name == "quantized":
+            model.quantize("int8")
         model.save(folder / f"{name}.keras")
         np.savez(folder / f"{name}.inputs.npz", **batch)
         np.savez(folder / f"{name}.outputs.npz", **results(model, batch))
-        if name == "layers":
+        if name in ("layers", "attention"):
             model.export(folder / name, verbose=False)
+        if name in ("generative", "ptv3", "quantized"):
+            sc.serving.export_onnx(model, folder / f"{name}.onnx")
 
 
 def check(folder):
@@ -116,11 +160,12 @@ def check(folder):
     opened = [(path.stem, keras.saving.load_model(path)) for path in folder.glob("*.keras")]
     for name, model in [*opened, *((name, loaded.serve) for name, loaded in served)]:
         batch, expected = (dict(np.load(folder / f"{name}.{p}.npz")) for p in ("inputs", "outputs"))
-        actual = results(model, batch)
+        with tf.device("CPU" if name == "quantized" else None):  # a GPU would compute in float
+            actual = results(model, batch)
         assert actual.keys() == expected.keys()
         for key, values in expected.items():
             assert values.any(), (name, key)
-            assert_close(actual[key], values, 2e-5)
+            assert_close(actual[key], values, ONE_LEVEL if name == "quantized" else 2e-5)
     return dict(opened)
 
 

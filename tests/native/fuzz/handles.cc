@@ -1,9 +1,13 @@
 // The decoder of managers, maps and point clouds.
-#include "cc/core/encoding.h"
+#include "cc/operations.h"
 #include "tests/native/fuzz/fuzz.h"
 
 namespace tfsc::testing {
 namespace {
+
+using operations::Decode;
+using operations::Encode;
+using operations::Encoding;
 
 template <class T>
 Array<T> Any(Backend& backend, Choices& choices, int64_t count, int below = 8, T least = 0) {

@@ -1,0 +1,152 @@
+"""Files and folders appear whole or not at all."""
+
+import contextlib
+import errno
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from point_files import las, las_rows
+
+from tf_sparseconv import _atomic
+from tf_sparseconv._atomic import replacing, writing
+from tf_sparseconv.io._formats import copy_with
+
+
+@pytest.fixture(params=["nameless", "named"])
+def either_system(request, monkeypatch):
+    if request.param == "named":
+        monkeypatch.setattr(_atomic, "_nameless_file", lambda _: None)
+
+
+@contextlib.contextmanager
+def room_for(size):
+    """Writing past this limit fails as it does on a full disk, but for the error's number."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def contents(folder):
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+
+
+def test_a_file_appears_at_the_end_with_the_usual_permissions(tmp_path, either_system):
+    (tmp_path / "usual").touch()
+    for before, after in ((None, b"first"), (b"first", b"second")):
+        with writing(tmp_path / "a") as file:
+            file.write(after)
+            file.flush()
+            assert contents(tmp_path).get("a") == before
+        assert contents(tmp_path) == {"a": after, "usual": b""}
+        assert (tmp_path / "a").stat().st_mode == (tmp_path / "usual").stat().st_mode
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_an_error_leaves_the_old_file(tmp_path, either_system, error):
+    (tmp_path / "a").write_bytes(b"old")
+    with pytest.raises(error), writing(tmp_path / "a") as file:
+        file.write(b"new")
+        raise error
+    assert contents(tmp_path) == {"a": b"old"}
+
+
+def test_a_folder_replaces_only_an_empty_one(tmp_path):
+    def write(content):
+        with replacing(tmp_path / "model") as draft:
+            draft.mkdir()
+            (draft / "weights").write_bytes(content)
+
+    (tmp_path / "model").mkdir()
+    write(b"first")
+    with pytest.raises(OSError) as raised:
+        write(b"second")
+    assert raised.value.filename == str(tmp_path / "model")
+    assert contents(tmp_path) == {"model": False}
+    assert contents(tmp_path / "model") == {"weights": b"first"}
+
+
+def test_errors_name_the_file_and_not_its_draft(tmp_path, either_system):
+    for path in (tmp_path / "gone" / "a", tmp_path):
+        with pytest.raises(OSError) as raised, writing(path):
+            pass
+        assert raised.value.filename == str(path)
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_a_full_disk(tmp_path, rng, either_system, suffix, capfd):
+    (tmp_path / "a.las").write_bytes(las(las_rows(rng, 3000)))
+    with pytest.raises(OSError) as raised, room_for(20_000):
+        copy_with(tmp_path / "a.las", tmp_path / f"b{suffix}", [{"a": np.ones(3000, np.uint8)}])
+    assert (raised.value.errno, raised.value.filename) == (errno.EFBIG, f"{tmp_path}/b{suffix}")
+    assert list(contents(tmp_path)) == ["a.las"] and capfd.readouterr().err == ""
+
+
+def test_a_full_disk_under_a_library_with_its_own_errors(tmp_path):
+    with pytest.raises(OSError) as raised, room_for(20_000), replacing(tmp_path / "a") as draft:
+        tf.io.write_file(str(draft), bytes(100_000))
+    assert (raised.value.errno, raised.value.filename) == (errno.EFBIG, str(tmp_path / "a"))
+    assert not contents(tmp_path)
+
+
+WRITER = """
+import pathlib, runpy, sys, threading, time
+atomic, kind, is_thread = runpy.run_path(sys.argv[1]), sys.argv[2], sys.argv[3] == "True"
+
+def write():
+    with atomic[kind](pathlib.Path("a")) as draft:
+        file = draft if kind == "writing" else draft.open("wb")
+        file.write(bytes(100_000))
+        print(flush=True)
+        time.sleep(60)
+
+threading.Thread(target=write).start() if is_thread else write()
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_thread", "number", "at_once"),
+    [
+        ("writing", False, signal.SIGTERM, True),
+        ("writing", True, signal.SIGKILL, False),
+        ("replacing", False, signal.SIGTERM, True),
+        ("replacing", True, signal.SIGTERM, False),
+        ("replacing", False, signal.SIGKILL, False),
+    ],
+)
+def test_a_signal_leaves_nothing(tmp_path, kind, is_thread, number, at_once):
+    command = [sys.executable, "-c", WRITER, _atomic.__file__, kind, str(is_thread)]
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(command, **options) as writer:
+        assert writer.stdout.readline() == b"\n"
+        assert kind == "writing" or os.listdir(tmp_path)
+        os.killpg(writer.pid, number)
+        assert writer.wait() == -number
+    deadline = time.monotonic() + (0 if at_once else 30)
+    while os.listdir(tmp_path) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not os.listdir(tmp_path)
+
+
+def test_only_stale_drafts_are_cleared(tmp_path):
+    stale, live, other = (
+        tmp_path / f".tf-sparseconv-{end}" for end in ("a" * 32, "b" * 32, "mine")
+    )
+    for folder in (stale, live, other):
+        folder.mkdir()
+        (folder / "draft").touch()
+    for path in (stale, stale / "draft", live, other, other / "draft"):
+        os.utime(path, (0, 0))
+    with replacing(tmp_path / "a") as draft:
+        draft.touch()
+    assert set(tmp_path.iterdir()) == {live, other, tmp_path / "a"}
