@@ -2,20 +2,30 @@
 
 import argparse
 import contextlib
+import functools
 import importlib.util
 import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import clouds, report
+from . import clouds, exports, report
 from .contest import Side, race
 from .inputs import Inputs
 
-SUITES = ("conv", "lists", "layers", "network", "variants", "scaling", "memory")
+SUITES = (
+    *("conv", "lists", "layers", "network", "variants", "scaling", "memory"),
+    *("attention", "transformer", "transformer-scaling", "points", "points-scaling", "export"),
+)
+PEERS = {
+    "spconv": "torch and spconv",
+    "open3d": "Open3D and its TensorFlow",
+    "scipy": "SciPy",
+    "baseline": "another release of this library",
+}
 WIDTHS = (32, 64, 128)
 LAYERS = (
     "max-pool",
@@ -27,13 +37,23 @@ LAYERS = (
     "devoxelize-nearest",
     "devoxelize-linear",
 )
+ATTENTION = ("attention forward", "attention forward+backward")
+POINTS = ("points radius", "points nearest", "points forward", "points forward+backward")
 NETWORKS = ("MinkUNet18-inference", "MinkUNet18-training")
+TRANSFORMERS = ("PTv3-inference", "PTv3-training")
+SCALINGS = {  # each suite's cases, with the smaller of their two sizes
+    "scaling": {"voxels": 1_000_000},
+    "transformer-scaling": {"PTv3-inference": 100_000},
+    "points-scaling": {"points radius": 1_000_000, "points nearest": 1_000_000},
+}
 VARIANTS = {
     "rows shuffled": {"BENCHMARK_SHUFFLE": "1"},
     "one thread": {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"},
     "AVX2": {"TFSC_INSTRUCTION_SET": "avx2"},
     "float16": {"BENCHMARK_POLICY": "mixed_float16"},
     "bfloat16": {"BENCHMARK_POLICY": "mixed_bfloat16"},
+    "int8": {"BENCHMARK_INT8": "1"},
+    "AVX2 and int8": {"TFSC_INSTRUCTION_SET": "avx2", "BENCHMARK_INT8": "1"},
 }
 GEMM_GIGAFLOP = 2 * 2048**3 / 1e9
 
@@ -43,14 +63,15 @@ Times = dict[str, dict[str, float]]
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--cloud", choices=clouds.NAMES, help="default: kitti, if it is present")
     parser.add_argument("--voxels", type=int, help="keep only so many, around the first")
     scans = Path(__file__).resolve().parents[2] / "shared" / "data"
     parser.add_argument("--data", type=Path, default=scans, help="the folder of real scans")
     parser.add_argument("--rounds", type=int, default=6, help="turns for each side")
     parser.add_argument("--output", type=Path, default=Path("benchmark-results"))
-    for peer in ("spconv", "open3d"):
-        parser.add_argument(f"--{peer}-python", default=sys.executable, help=f"one with {peer}")
+    for peer, needs in PEERS.items():
+        parser.add_argument(f"--{peer}-python", default=sys.executable, help=f"one with {needs}")
     return parser.parse_args()
 
 
@@ -78,54 +99,63 @@ def _lists(sides: Sequence[Side], rounds: int) -> Times:
     return times
 
 
-def _layers(sides: Sequence[Side], rounds: int) -> Times:
+def _one_by_one(sides: Sequence[Side], cases: Iterable[str], rounds: int) -> Times:
     times: Times = {}
-    for kind in LAYERS:
-        times |= race(sides, [f"{kind} 64"], rounds)
+    for case in cases:
+        times |= race(sides, [case], rounds)
     report.print_times(times, {}, 0)
     return times
 
 
 def _network(
-    start: Callable[..., Side], peers: Sequence[str], rounds: int, ceiling: float
+    start: Callable[..., Side],
+    cases: Sequence[str],
+    peers: Sequence[str],
+    rounds: int,
+    ceiling: float,
 ) -> Times:
     """Each case gets fresh processes, because peak memory cannot be reset."""
     times: Times = {}
     peaks, work = [], {}
-    for case, passes in zip(NETWORKS, (1, 3), strict=True):
+    for case, passes in zip(cases, (1, 3), strict=True):
         with contextlib.ExitStack() as stack:
             sides = [stack.enter_context(start(name)) for name in ("ours", *peers)]
             times |= race(sides, [case], (rounds + 1) // 2)
             peaks.append([case, *(f"{side.ask('peak'):.0f}" for side in sides)])
-            work[case] = passes * sides[0].ask("measure", "network_gigaflop")
+            if case in NETWORKS:
+                work[case] = passes * sides[0].ask("measure", "network_gigaflop")
     report.print_times(times, work, ceiling)
     report.print_table(["peak MB beyond imports", "ours", *peers], peaks)
     return times
 
 
-def _variants(start: Callable[..., Side], rounds: int, has_avx512: bool) -> Times:
-    variants = {name: each for name, each in VARIANTS.items() if name != "AVX2" or has_avx512}
+def _variants(start: Callable[..., Side], rounds: int, names: Sequence[str]) -> Times:
     times: Times = {}
     for case in NETWORKS:
+        able = [name for name in names if "int8" not in name or "inference" in case]
         with contextlib.ExitStack() as stack:
-            sides = [start("ours"), *(start(f"ours, {name}", **e) for name, e in variants.items())]
+            sides = [start("ours"), *(start(f"ours, {name}", **VARIANTS[name]) for name in able)]
             times |= race([*map(stack.enter_context, sides)], [case], (rounds + 1) // 2)
-    rows = [
-        [name, *(f"{row[f'ours, {name}'] / row['ours']:.2f}" for row in times.values())]
-        for name in variants
-    ]
+
+    def cell(row: dict[str, float], side: str) -> str:
+        return f"{row[side] / row['ours']:.2f}" if side in row else ""
+
+    rows = [[name, *(cell(row, f"ours, {name}") for row in times.values())] for name in names]
     report.print_table(["time as a multiple of the usual", *times], rows)
     return times
 
 
-def _scaling(start: Callable[..., Side], rounds: int) -> dict[str, list[float]]:
+def _scaling(start: Callable[..., Side], suite: str, rounds: int) -> dict[str, list[float]]:
     figures = {}
-    for case in ("voxels 1000000", "voxels 10000000"):
-        with start("ours") as side:
-            figures[case] = [race([side], [case], rounds)[case]["ours"] * 1e3, side.ask("peak")]
-    figures["growth"] = [large / small for small, large in zip(*figures.values(), strict=True)]
+    for kind, size in SCALINGS[suite].items():
+        cases = f"{kind} {size}", f"{kind} {10 * size}"
+        for case in cases:
+            with start("ours") as side:
+                figures[case] = [race([side], [case], rounds)[case]["ours"] * 1e3, side.ask("peak")]
+        both = zip(*(figures[case] for case in cases), strict=True)
+        figures[f"{kind}, growth"] = [large / small for small, large in both]
     rows = [[case, *(f"{value:.1f}" for value in row)] for case, row in figures.items()]
-    report.print_table(["sets, map and convolution", "ms", "peak MB beyond imports"], rows)
+    report.print_table([suite, "ms", "peak MB beyond imports"], rows)
     return figures
 
 
@@ -144,7 +174,7 @@ def main() -> None:
     options = _arguments()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     name = options.cloud or ("kitti" if options.data.is_dir() else "generated")
-    pythons = {"spconv": options.spconv_python, "open3d": options.open3d_python}
+    pythons = {peer: getattr(options, f"{peer}_python") for peer in PEERS}
     with contextlib.ExitStack() as stack:
         cloud = Path(stack.enter_context(tempfile.TemporaryDirectory()), "cloud.npz")
         clouds.save_cloud(name, options.data, cloud, options.voxels)
@@ -165,19 +195,30 @@ def main() -> None:
         ceiling = GEMM_GIGAFLOP / min(gemm.values())
         print(f"dense GEMM, the fastest at hand: {ceiling:.0f} GFLOP/s")
 
-        peers = [side.name for side in sides if side.name == "spconv"]
+        peers = [side.name for side in sides if side.name in ("spconv", "baseline")]
+        rivals = [side for side in sides if side.name in ("ours", "spconv")]
+        spconv = [side.name for side in rivals[1:]]
+        of_points = [side for side in sides if side.name in ("ours", "open3d", "scipy")]
         timed = {
             "conv": lambda: _conv(sides, options.rounds, pairs, ceiling),
             "lists": lambda: _lists(sides, options.rounds),
-            "layers": lambda: _layers(sides, options.rounds),
-            "network": lambda: _network(start, peers, options.rounds, ceiling),
+            "layers": lambda: _one_by_one(sides, (f"{x} 64" for x in LAYERS), options.rounds),
+            "network": lambda: _network(start, NETWORKS, peers, options.rounds, ceiling),
+            "attention": lambda: _one_by_one(rivals, ATTENTION, options.rounds),
+            "points": lambda: _one_by_one(of_points, POINTS, options.rounds),
+            "transformer": lambda: _network(start, TRANSFORMERS, spconv, options.rounds, ceiling),
         }
         times: Times = {}
         for suite in filter(timed.__contains__, options.suites):
             times |= timed[suite]()
+        variants = [x for x in options.variants if "AVX2" not in x or "avx512" in sides[0].version]
         others = {
-            "variants": lambda: _variants(start, options.rounds, "avx512" in sides[0].version),
-            "scaling": lambda: _scaling(start, options.rounds),
+            "variants": lambda: _variants(start, options.rounds, variants),
+            **{
+                x: functools.partial(_scaling, start, x, (options.rounds + 1) // 2)
+                for x in SCALINGS
+            },
+            "export": lambda: exports.run(start, spconv, cloud, (options.rounds + 1) // 2),
             "memory": lambda: _memory(start),
         }
         figures = {suite: others[suite]() for suite in options.suites if suite in others}

@@ -28,4 +28,6 @@ def save_cloud(name: str, data: Path, path: Path, most_voxels: int | None = None
         positions = positions[np.isin(voxels.inverse, np.argsort(distances)[:most_voxels])]
         voxels = sc.data.quantize(positions, 1.0)
     coordinates = np.pad(voxels.coordinates, [(0, 0), (1, 0)])
-    np.savez(path, coordinates=coordinates, positions=positions, point_rows=voxels.inverse)
+    np.savez(
+        path, coordinates=coordinates, positions=positions, point_rows=voxels.inverse, size=size
+    )

@@ -54,7 +54,7 @@ def _check(case: str, first: Side, other: Side) -> None:
     for ours, theirs in zip(*(np.load(s.results).values() for s in (first, other)), strict=True):
         is_alike = ours.shape == theirs.shape
         error = np.abs(ours - theirs).max() / np.abs(theirs).max() if is_alike else np.inf
-        if not error < (5e-2 if "16" in other.name else 1e-3):
+        if not error < (5e-2 if "16" in other.name or "int8" in other.name else 1e-3):
             raise RuntimeError(f"{case}: {first.name} and {other.name} differ by {error:.1e}.")
 
 

@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 
 CLASSES = 20
+RADIUS, NEAREST = 0.2, 16  # of the searches among points; the radius is in metres
 
 
 def unet_widths(factor: float = 1.0) -> tuple[int, list[int], list[int]]:
@@ -23,6 +24,8 @@ class Inputs:
         self.coordinates: np.ndarray = arrays["coordinates"]
         self.positions: np.ndarray = arrays["positions"]  # in voxels
         self.point_rows: np.ndarray = arrays["point_rows"]
+        # In metres, and on a fine grid, so that rounding cannot decide whether a pair is in reach.
+        self.points = np.float32(np.round(self.positions * arrays.get("size", 1) * 1024) / 1024)
         self.rows = len(self.coordinates)
 
     def normal(self, name: str, *shape: int) -> np.ndarray:
@@ -35,6 +38,25 @@ class Inputs:
         """Features, a size-3 kernel and an output gradient."""
         x, gradient = (self.normal(name, self.rows, channels) for name in ("x", "gradient"))
         return x, self.kernel("kernel", 27, channels, channels), gradient
+
+    def continuous(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same at the points, for 32 channels and a size-4 filter."""
+        x, gradient = (self.normal(name, len(self.points), 32) for name in ("x", "gradient"))
+        return x, self.kernel("kernel", 4, 4, 4, 32, 32), gradient
+
+    def points_side_by_side(self, count: int) -> np.ndarray:
+        """So many points, of copies of the cloud on a square grid. float64 keeps them apart."""
+        copies = -(-count // len(self.points))
+        cells = np.divmod(np.arange(copies), int(np.ceil(np.sqrt(copies))))
+        shifts = np.column_stack([*cells, np.zeros(copies)]) * (np.ptp(self.points, axis=0) + 1)
+        points = np.empty((count, 3))
+        for start, shift in zip(range(0, count, len(self.points)), shifts, strict=True):
+            points[start : start + len(self.points)] = self.points[: count - start] + shift
+        return points
+
+    def attention(self) -> np.ndarray:
+        """Queries, keys, values and an output gradient, each `[segments, 1024, 4 heads, 16]`."""
+        return self.normal("attention", 4, max(1, self.rows // 4096), 1024, 4, 16)
 
     def labels(self) -> np.ndarray:
         return np.random.default_rng(0).integers(0, CLASSES, self.rows)

@@ -5,7 +5,14 @@ from pathlib import Path
 
 Times = Mapping[str, Mapping[str, float]]  # seconds, by case and side
 
-TITLES = {"ours": "ours", "spconv": "spconv", "plain": "plain TensorFlow", "open3d": "Open3D"}
+TITLES = {
+    "ours": "ours",
+    "spconv": "spconv",
+    "plain": "plain TensorFlow",
+    "open3d": "Open3D",
+    "scipy": "SciPy",
+    "baseline": "the baseline",
+}
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -38,7 +45,7 @@ def plot(times: Times, title: str, path: Path) -> None:
     cases = [case for case, row in times.items() if len(row) > 1]
     figure = Figure(figsize=(8, 1.5 + 0.32 * len(cases)), layout="constrained")
     axes = figure.subplots()
-    for side, marker in zip(list(TITLES)[1:], "os^", strict=True):
+    for side, marker in zip(list(TITLES)[1:], "os^vD", strict=True):
         shown = [i for i, case in enumerate(cases) if side in times[case]]
         ratios = [times[cases[i]][side] / times[cases[i]]["ours"] for i in shown]
         if shown:

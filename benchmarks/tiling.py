@@ -1,8 +1,9 @@
-"""Peak memory of `predict` and `train` by file size, and how far tiling changes the classes.
+"""Peak memory and time of `predict` and `train`, and how far tiling changes the classes.
 
-    python -m benchmarks.tiling [--points 30000000] [--tile-points 1000000]
+    python -m benchmarks.tiling [--points 30000000] [--tile-points 1000000] [--model MODEL]
 
-At the default size this needs 2 GB of temporary disk space.
+At the default size this needs 3 GB of temporary disk space. `--model` skips the training, and
+predicts with that model, such as `aerial`.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from .report import print_table
 
 _SIDE = 100  # metres, of one generated scene
 _SCENE_POINTS = 120_000
+_UNTILED = 10**9
 
 
 def _generate(path: Path, points: int) -> None:
@@ -58,14 +59,13 @@ def _agreement(first: Path, second: Path) -> float:
 
 
 def _python(*arguments: object) -> tuple[float, float]:
-    """A fresh process's peak resident bytes, and its seconds."""
-    start = time.monotonic()
+    """A fresh process's peak resident bytes, and its seconds of processor time."""
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"Failed with status {process.returncode}: {' '.join(map(str, arguments))}")
-    return usage.ru_maxrss * 1024, time.monotonic() - start
+    return usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime
 
 
 def _command(*arguments: object) -> tuple[float, float]:
@@ -89,28 +89,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--points", type=int, default=30_000_000)
     parser.add_argument("--tile-points", type=int, default=1_000_000)
+    parser.add_argument("--model")
     options = parser.parse_args()
     tile, small = options.tile_points, 3 * options.tile_points
     with tempfile.TemporaryDirectory() as name:
         folder, rows = Path(name), []
-        model = folder / "model.keras"
-        for points in (options.points, small):
+        model = options.model or folder / "model.keras"
+        for points in () if options.model else (options.points, small):
             peak, seconds = _train(_scan(folder, points), model)
             rows.append(["train", f"{points:,}", "", f"{peak / 1e9:.2f}", f"{seconds:.0f}", ""])
         for points, most in (
-            (small, small),
+            (small, _UNTILED),
             (small, tile // 4),
             (small, tile),
             (options.points, tile),
         ):
             source, output = _scan(folder, points), folder / f"{points}-{most}.laz"
             peak, seconds = _command("predict", model, source, output, "--tile-points", most)
-            untiled = folder / f"{points}-{points}.laz"
+            untiled = folder / f"{points}-{_UNTILED}.laz"
             compared = untiled.exists() and untiled != output
             agreement = f"{_agreement(untiled, output):.3%}" if compared else ""
-            sizes = f"{points:,}", f"{most:,}" if most < points else "untiled"
+            sizes = f"{points:,}", f"{most:,}" if most < _UNTILED else "untiled"
             rows.append(["predict", *sizes, f"{peak / 1e9:.2f}", f"{seconds:.0f}", agreement])
-    print_table(["command", "points", "tile points", "peak GB", "seconds", "as untiled"], rows)
+    print_table(["command", "points", "tile points", "peak GB", "CPU seconds", "as untiled"], rows)
 
 
 if __name__ == "__main__":

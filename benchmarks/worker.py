@@ -52,7 +52,7 @@ def main(side_name: str, cloud: str) -> None:
         elif verb == "peak":
             reply = resident_mb("VmHWM") - imported
         elif verb == "measure":
-            reply = getattr(side, name)(inputs)
+            reply = getattr(side, name)(inputs, *filter(None, [argument]))
         else:
             cases.clear()
         print(json.dumps(reply), file=replies)

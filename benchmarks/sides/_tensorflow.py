@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..inputs import Inputs
+from ..inputs import NEAREST, RADIUS, Inputs
 
 tf.get_logger().setLevel("ERROR")  # it takes the cases for retraces of one function
 
@@ -50,3 +50,26 @@ def list_case(sparse_conv: Callable[..., tf.Tensor], kind: str, inputs: Inputs, 
 
     x, kernel, gradient = inputs.convolution(width)
     return differentiated(convolve, kind, gradient, x, kernel, inputs.importance(), *inputs.lists)
+
+
+def point_case(
+    kind: str,
+    inputs: Inputs,
+    within: Callable[[tf.Tensor], Any],
+    nearest: Callable[[tf.Tensor], Any],
+    continuous_conv: Callable[..., tf.Tensor],
+    points: np.ndarray,
+) -> Run:
+    """`within` and `nearest` search the points among themselves. Every case includes its search."""
+    if kind == "radius":
+        return traced(lambda points: tf.size(within(points)[0]), points)
+    if kind == "nearest":
+        return traced(lambda points: nearest(points)[2][NEAREST - 1 :: NEAREST], points)
+
+    def convolve(x: tf.Tensor, filters: tf.Tensor, points: tf.Tensor) -> tf.Tensor:
+        (index, splits, _), none = within(points), tf.zeros(0)
+        geometry = points, tf.constant([[2 * RADIUS]]), tf.zeros(3), points
+        return continuous_conv(filters, *geometry, x, none, index, none, splits, normalize=True)
+
+    x, filters, gradient = inputs.continuous()
+    return differentiated(convolve, kind, gradient, x, filters, points)

@@ -10,9 +10,10 @@ import tensorflow as tf
 
 import tf_sparseconv as sc
 
-from ..inputs import CLASSES, Inputs
+from ..inputs import CLASSES, NEAREST, RADIUS, Inputs
+from ..ptv3_weights import state_dict
 from ..worker import resident_mb
-from ._tensorflow import Run, differentiated, list_case, traced
+from ._tensorflow import Run, differentiated, list_case, point_case, traced
 
 VERSION = f"{sc.__version__} ({sc._native.instruction_set()})"
 CUBE, CELL = sc.offsets.cube(3, 3), sc.offsets.cube(2, 3)
@@ -63,24 +64,96 @@ def _kernels(model: keras.Model) -> dict[str, Any]:
     return kernels
 
 
-def _network(training: bool, inputs: Inputs) -> Run:
-    keras.config.set_dtype_policy(os.environ.get("BENCHMARK_POLICY", "float32"))
+def _unet(inputs: Inputs) -> keras.Model:
     model = sc.models.MinkUNet(4, CLASSES)
     for name, kernel in _kernels(model).items():
         kernel.assign(inputs.kernel(name, *kernel.shape))
+    return model
+
+
+def _parameters(model: keras.Model) -> int:
+    return sum(np.prod(weight.shape) for weight in model.trainable_weights)
+
+
+def export_network(inputs: Inputs, folder: str) -> dict[str, dict[str, str]]:
+    """For each form, the environment in which the side `exported` runs it."""
+    model, (usual, portable, file) = _unet(inputs), (f"{folder}/{x}" for x in ("m", "p", "m.onnx"))
+    np.save(f"{folder}/parameters.npy", _parameters(model))
+    model.export(usual, verbose=False)
+    sc.serving.export_portable(model, portable)
+    sc.serving.export_onnx(model, file)
+    forms = {
+        "SavedModel": (usual, sc.serving.op_library()),
+        "portable SavedModel": (portable, ""),
+        "ONNX": (file, ""),
+        "ONNX with our library": (file, sc.serving.onnx_library()),
+    }
+    names = "BENCHMARK_MODEL", "BENCHMARK_LIBRARY"
+    return {form: dict(zip(names, map(str, forms[form]), strict=True)) for form in forms}
+
+
+def _network(training: bool, inputs: Inputs) -> Run:
+    keras.config.set_dtype_policy(os.environ.get("BENCHMARK_POLICY", "float32"))
+    model = _unet(inputs)
     order = np.arange(inputs.rows)
     if os.environ.get("BENCHMARK_SHUFFLE"):
         np.random.default_rng(0).shuffle(order)
     features = inputs.normal("x", inputs.rows, 4)
     batch = {"features": features[order], "coordinates": inputs.coordinates[order]}
-    parameters = sum(np.prod(weight.shape) for weight in model.trainable_weights)
+    parameters = _parameters(model)
+    if os.environ.get("BENCHMARK_INT8"):
+        model.quantize("int8")
     if not training:
         back = np.argsort(order)
         return lambda: [np.float32(model.predict_on_batch(batch)[back]), parameters]
+    return _training(model, batch, inputs.labels()[order])
+
+
+def _transformer(training: bool, inputs: Inputs, rows: int | None = None) -> Run:
+    """Nothing is random, so that its results can be compared."""
+    model = sc.models.PointTransformerV3(4, CLASSES, drop_path=0, shuffle_orders=False)
+    sc.convert.load(model, state_dict(inputs), source="pointcept")
+    voxels = inputs.coordinates if rows is None else _side_by_side(inputs, rows)
+    batch = {"features": inputs.normal("x", len(voxels), 4), "coordinates": voxels}
+    if training:
+        return _training(model, batch, inputs.labels())
+    return lambda: [model.predict_on_batch(batch)]
+
+
+def _training(model: keras.Model, batch: Any, labels: np.ndarray) -> Run:
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(keras.optimizers.SGD(1e-3), loss)
-    dataset = tf.data.Dataset.from_tensors((batch, inputs.labels()[order]))
+    # TensorFlow's tuning thread can miss the end of an epoch, and `fit` then waits for it to wake.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    dataset = tf.data.Dataset.from_tensors((batch, labels)).with_options(options)
     return lambda: model.fit(dataset, shuffle=False, verbose=0).history["loss"]
+
+
+def _attention(kind: str, inputs: Inputs) -> Run:
+    arrays = inputs.attention()
+    splits = np.arange(arrays.shape[1] + 1) * arrays.shape[2]
+
+    def run(upstream: tf.Tensor, *qkv: tf.Tensor) -> list[tf.Tensor]:
+        with tf.GradientTape() as tape:
+            tape.watch(qkv)
+            y = sc.ops.segment_attention(*qkv, splits)
+        gradients = () if kind == "forward" else tape.gradient(y, qkv, upstream)
+        return [tf.reshape(each, arrays.shape[1:]) for each in (y, *gradients)]
+
+    *qkv, upstream = arrays.reshape(4, -1, *arrays.shape[3:])
+    return traced(run, upstream, *qkv)
+
+
+def _points(kind: str, inputs: Inputs, count: int | None = None) -> Run:
+    return point_case(
+        kind,
+        inputs,
+        lambda points: sc.ops.fixed_radius_search(points, points, RADIUS),
+        lambda points: sc.ops.knn_search(points, points, NEAREST, return_distances=True),
+        sc.ops.continuous_conv,
+        inputs.points if count is None else inputs.points_side_by_side(count),
+    )
 
 
 def network_gigaflop(inputs: Inputs) -> float:
@@ -96,14 +169,19 @@ def network_gigaflop(inputs: Inputs) -> float:
     return total / 1e9
 
 
-def _large_cloud(inputs: Inputs, rows: int) -> Run:
-    """Sets, maps and one convolution, on copies of the cloud side by side."""
+def _side_by_side(inputs: Inputs, rows: int) -> np.ndarray:
+    """So many voxels, of copies of the cloud."""
     shifts = np.arange(-(-rows // inputs.rows)) * (inputs.coordinates[:, 1].max() + 2)
     copies = [inputs.coordinates + np.int32([0, shift, 0, 0]) for shift in shifts]
+    return np.concatenate(copies)[:rows]
+
+
+def _large_cloud(inputs: Inputs, rows: int) -> Run:
+    """Sets, maps and one convolution."""
     run = traced(
         lambda f, c, w: _convolve(sc.SparseTensor(f, c), w),
         tf.ones([rows, 32]),
-        np.concatenate(copies)[:rows],
+        _side_by_side(inputs, rows),
         inputs.kernel("kernel", 27, 32, 32),
     )
     return lambda: [run()[0][0]]
@@ -117,6 +195,12 @@ def setup(name: str, inputs: Inputs) -> Run | None:
         return _convolution(kind, inputs, int(rest[0]))
     if kind.startswith("MinkUNet18"):
         return _network(kind.endswith("training"), inputs)
+    if kind == "attention":
+        return _attention(rest[0], inputs)
+    if kind.startswith("PTv3"):
+        return _transformer(kind.endswith("training"), inputs, *map(int, rest))
+    if kind == "points":
+        return _points(rest[0], inputs, *map(int, rest[1:]))
     if kind == "voxels":
         return _large_cloud(inputs, int(rest[0]))
     return None if kind in ("map", "gemm") else _layer(kind, inputs, int(rest[0]))

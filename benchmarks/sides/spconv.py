@@ -13,6 +13,7 @@ from spconv.pytorch import ops
 from torch import nn
 
 from ..inputs import Inputs
+from . import _torch_ptv3
 from ._torch_unet import UNet, grid_of, set_kernel
 
 VERSION = f"{spconv.__version__} on torch {torch.__version__}"
@@ -60,7 +61,19 @@ def _network(training: bool, inputs: Inputs) -> Run:
         logits()  # makes the layers
     if not training:
         return torch.no_grad()(lambda: [logits(), sum(p.numel() for p in net.parameters())])
-    optimizer, labels = torch.optim.SGD(net.parameters(), 1e-3), torch.from_numpy(inputs.labels())
+    return _training(logits, net.parameters(), inputs)
+
+
+def _transformer(training: bool, inputs: Inputs) -> Run:
+    net, cells = _torch_ptv3.Network(inputs, training), torch.from_numpy(inputs.coordinates[:, 1:])
+    features = torch.from_numpy(inputs.normal("x", inputs.rows, 4))
+    if not training:
+        return torch.no_grad()(lambda: [net(features, cells.long())])
+    return _training(lambda: net(features, cells.long()), net.parameters(), inputs)
+
+
+def _training(logits: Callable[[], torch.Tensor], parameters: Any, inputs: Inputs) -> Run:
+    optimizer, labels = torch.optim.SGD(parameters, 1e-3), torch.from_numpy(inputs.labels())
 
     def step() -> list[Any]:
         optimizer.zero_grad()
@@ -70,6 +83,19 @@ def _network(training: bool, inputs: Inputs) -> Run:
         return [loss.item()]
 
     return step
+
+
+def _attention(kind: str, inputs: Inputs) -> Run:
+    """PyTorch's fused attention, on the layout that it likes best."""
+    *qkv, upstream = torch.from_numpy(inputs.attention()).transpose(2, 3).contiguous()
+    qkv = [each.clone().requires_grad_(kind != "forward") for each in qkv]
+
+    def run() -> list[Any]:
+        y = nn.functional.scaled_dot_product_attention(*qkv)
+        gradients = () if kind == "forward" else torch.autograd.grad(y, qkv, upstream)
+        return [each.transpose(1, 2) for each in (y.detach(), *gradients)]
+
+    return run
 
 
 def setup(name: str, inputs: Inputs) -> Run | None:
@@ -83,6 +109,10 @@ def setup(name: str, inputs: Inputs) -> Run | None:
         return lambda: [ops.get_indice_pairs(voxels, 1, *geometry)[2]]
     if kind.startswith("forward") and rest != ["1"]:
         return _convolution(kind, inputs, int(rest[0]))
+    if kind == "attention":
+        return _attention(rest[0], inputs)
+    if kind.startswith("PTv3"):
+        return _transformer(kind.endswith("training"), inputs)
     if kind.startswith("MinkUNet18"):
         return _network(kind.endswith("training"), inputs)
     return None
