@@ -16,19 +16,30 @@ SLOW = (
     "tests/native/",
     "tests/cuda/test_",
     "tests/project/test_packaging.py::test_the_sdist",
-    # They link a C program to TensorFlow, which takes half a minute.
-    "tests/project/test_docs.py::test_page[deployment]",
+    # It links a C program to TensorFlow, which takes half a minute.
     "tests/serving/test_serving.py::test_a_c_program",
-    # They start several TensorFlow processes each.
-    "tests/nn/test_instruction_sets.py",
+    # They start TensorFlow processes of their own.
+    "tests/cli/test_cli.py::test_as_a_program",
+    "tests/cli/test_cli.py::test_demo_needs_no_extra",
     "tests/cli/test_cli_training.py::test_two_gpus",
     "tests/cli/test_cli_training.py::test_a_killed_run",
     "tests/distribute/",
+    "tests/layers/test_layers.py::test_saved_models_open_in_a_fresh_process",
+    "tests/model/test_keras.py::test_a_strategy_does_not_split_clouds",
+    "tests/model/test_replicas.py",
+    "tests/models/test_model_threads.py",
+    "tests/nn/test_instruction_sets.py",
+    "tests/nn/test_user_faults.py::test_the_same_bits_on_every_run",
+    "tests/primitives/test_hardening.py",
+    "tests/primitives/test_switches.py",
     "tests/scans/test_scan_surveys.py::test_two_workers",
     "tests/serving/test_portable.py",
-    # They train a classifier several times.
-    "tests/project/test_docs.py::test_page[command]",
-    "tests/project/test_docs.py::test_page[tutorial]",
+    # They train or export whole models.
+    "tests/cli/test_cli.py::test_export_gives_the_codes",
+    "tests/layers/test_int8.py::test_it_exports",
+    "tests/project/test_docs.py::test_page",
+    "tests/project/test_examples.py::test_an_example_learns",
+    "tests/scans/test_scan_training.py::test_fine_tuning_on_new_classes",
     # They build, save and export dozens of models.
     "tests/model/test_sweep_",
 )
