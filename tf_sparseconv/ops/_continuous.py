@@ -5,7 +5,6 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import (
-    FLOAT_TYPES,
     TensorLike,
     as_features,
     as_floats,
@@ -21,7 +20,7 @@ from .._keras.feeding import refuse_xla
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.continuous import INTERPOLATIONS, MAPPINGS
 from .._primitives.importance import input_reciprocals, output_reciprocals, scaled_rows
-from ._lists import as_index, as_row_splits
+from ._lists import as_index, as_output_type, as_row_splits, optional_row_splits
 
 
 def continuous_conv(
@@ -124,9 +123,7 @@ def _wide_features(features: TensorLike, output_type: Any) -> tuple[tf.Tensor, t
     warn_once_if_gpu_is_unused()
     x = as_features(features, "inp_features")
     refuse_xla(x)
-    output_type = x.dtype if output_type is None else tf.as_dtype(output_type)
-    if output_type not in FLOAT_TYPES:
-        raise TypeError(f"output_type: expected a float type, but got {output_type.name}.")
+    output_type = as_output_type(output_type, x)
     return tf.cast(x, tf.float64 if output_type == tf.float64 else wide_type(x.dtype)), output_type
 
 
@@ -145,7 +142,7 @@ def _divided(
 ) -> tf.Tensor:
     importance, index, _ = lists
     sums = as_wide(sums, "inp_neighbors_importance_sum", x)
-    splits = as_row_splits([] if splits is None else splits, "inp_neighbors_row_splits")
+    splits = optional_row_splits(splits, "inp_neighbors_row_splits")
     reciprocals = input_reciprocals(importance, sums, splits)
     reciprocals = checked(
         reciprocals,

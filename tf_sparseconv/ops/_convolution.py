@@ -10,10 +10,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._arguments import FLOAT_TYPES, TensorLike, as_floats, as_integers, as_wide, integer
+from .._arguments import TensorLike, as_floats, as_integers, as_wide, integer
 from .._keras.feeding import refuse_xla
 from .._library import raw, warn_once_if_gpu_is_unused
-from ._lists import as_index, as_row_splits
+from ._lists import as_index, as_output_type, optional_row_splits
 
 
 def sparse_conv(
@@ -131,10 +131,8 @@ def _run(
 ) -> tf.Tensor:
     warn_once_if_gpu_is_unused()
     features = as_floats(inp_features, "inp_features")
-    output_type = features.dtype if output_type is None else tf.as_dtype(output_type)
     refuse_xla(features)
-    if output_type not in FLOAT_TYPES:
-        raise TypeError(f"output_type: expected a float type, but got {output_type.name}.")
+    output_type = as_output_type(output_type, features)
     if output_type.size > features.dtype.size:  # or the sums would be rounded to the narrower type
         features = tf.cast(features, output_type)
     result, _ = op(
@@ -153,7 +151,7 @@ def _convert(name: str, value: TensorLike, features: tf.Tensor) -> tf.Tensor:
     if name == "neighbors_kernel_index":
         return as_integers(value, name, [tf.uint8, tf.int16, tf.int32])
     if name.endswith("row_splits"):
-        return as_row_splits([] if value is None else value, name)
+        return optional_row_splits(value, name)
     if name == "out_features_gradient":
         return tf.cast(as_floats(value, name, features.dtype), features.dtype)
     return as_wide(value, name, features)

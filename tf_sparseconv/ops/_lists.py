@@ -1,6 +1,6 @@
 """Inverting neighbour lists, and summing over their rows."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -23,6 +23,17 @@ def as_index(value: TensorLike, name: str) -> tf.Tensor:
 
 def as_row_splits(value: TensorLike, name: str) -> tf.Tensor:
     return as_integers(value, name, [tf.int64])
+
+
+def optional_row_splits(value: TensorLike | None, name: str) -> tf.Tensor:
+    return as_row_splits([] if value is None else value, name)
+
+
+def as_output_type(given: Any, features: tf.Tensor) -> tf.DType:
+    dtype = features.dtype if given is None else tf.as_dtype(given)
+    if dtype not in FLOAT_TYPES:
+        raise TypeError(f"output_type: expected a float type, but got {dtype.name}.")
+    return dtype
 
 
 def invert_neighbors_list(

@@ -10,7 +10,7 @@ from .._arguments import TensorLike, as_floats, as_integers, as_xyz, one_of, wit
 from .._keras.feeding import refuse_cut_clouds
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.search import METRICS
-from ._lists import as_row_splits
+from ._lists import optional_row_splits
 
 
 class Neighbors(NamedTuple):
@@ -128,8 +128,8 @@ def _search(
     index, splits, distances = op(
         points=points,
         queries=queries,
-        points_row_splits=_splits(points_row_splits, "points_row_splits"),
-        queries_row_splits=_splits(queries_row_splits, "queries_row_splits"),
+        points_row_splits=optional_row_splits(points_row_splits, "points_row_splits"),
+        queries_row_splits=optional_row_splits(queries_row_splits, "queries_row_splits"),
         metric=one_of(metric, METRICS, "metric"),
         **others,
     )
@@ -148,7 +148,3 @@ def _in_one_type(points: TensorLike, queries: TensorLike) -> tuple[tf.Tensor, tf
 def _as_radii(value: TensorLike, name: str) -> tf.Tensor:
     is_whole = getattr(getattr(value, "dtype", None), "kind", "") in ("i", "u")
     return as_floats(value.astype(float) if is_whole else value, name, tf.float64)
-
-
-def _splits(value: TensorLike | None, name: str) -> tf.Tensor:
-    return as_row_splits([] if value is None else value, name)
