@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ._columns import Columns
+from ._columns import Columns, row_type
 
 
 class Changes:
@@ -75,7 +75,7 @@ def check_fit(path: Path, name: str, values: np.ndarray, column: np.dtype) -> No
 
 def merged(path: Path, name: str, old: np.ndarray, values: np.ndarray) -> np.ndarray:
     """`values` in the type of `old`, which fills the masked rows."""
-    check_fit(path, name, values, np.dtype((old.dtype, old.shape[1:])))
+    check_fit(path, name, values, row_type(old))
     return np.where(np.ma.getmaskarray(values), old, np.ma.filled(values, 0).astype(old.dtype))
 
 

@@ -53,9 +53,18 @@ def of_records(records: np.ndarray) -> Columns:
     }
 
 
-def chunk_sizes(rows: int) -> Iterator[int]:
+def chunk_slices(rows: int) -> Iterator[slice]:
     """A file with no rows has one empty chunk, which still tells the columns."""
-    return (min(CHUNK_ROWS, rows - start) for start in range(0, rows or 1, CHUNK_ROWS))
+    return (slice(at, min(at + CHUNK_ROWS, rows)) for at in range(0, rows or 1, CHUNK_ROWS))
+
+
+def chunk_sizes(rows: int) -> Iterator[int]:
+    return (each.stop - each.start for each in chunk_slices(rows))
+
+
+def row_type(column: np.ndarray) -> np.dtype:
+    """The type of one row, which may hold several values."""
+    return np.dtype((column.dtype, column.shape[1:]))
 
 
 def joined(chunks: Iterable[Columns]) -> Columns:

@@ -21,7 +21,7 @@ from . import (
     _text_layout,
 )
 from ._changes import Changes, check_fit, check_word
-from ._columns import Columns
+from ._columns import Columns, row_type
 from ._units import Units
 
 Values = Mapping[str, np.ndarray]
@@ -139,11 +139,15 @@ def copy_with(source: Path, target: Path, changes: Iterable[Values]) -> None:
         values.finish()
 
 
-def _check_names(source: Path, target: Path) -> None:
-    suffixes = format_of(source).copy_suffixes
-    if not suffixes:
+def check_copyable(source: Path) -> None:
+    if not format_of(source).copy_suffixes:
         able = ", ".join(suffix for suffix, each in FORMATS.items() if each.copy_suffixes)
         raise ValueError(f"{source}: expected a format that can hold classes: {able}.")
+
+
+def _check_names(source: Path, target: Path) -> None:
+    check_copyable(source)
+    suffixes = format_of(source).copy_suffixes
     if target.suffix.lower() not in suffixes:
         raise ValueError(f"{target}: expected a name that ends in {' or '.join(suffixes)}.")
     if copy_name(target) != target.name:
@@ -157,6 +161,6 @@ def _check_values(path: Path, values: Values) -> None:
     columns = next(read_chunks(path))
     for name, new in values.items():
         if name in columns:
-            check_fit(path, name, new, np.dtype((columns[name].dtype, columns[name].shape[1:])))
+            check_fit(path, name, new, row_type(columns[name]))
         else:
             check_word(path, name)

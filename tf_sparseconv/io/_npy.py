@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ._changes import Changes, check_fit, merged
-from ._columns import Columns, axes_among, chunk_sizes, numbered, of_records
+from ._columns import Columns, axes_among, chunk_slices, numbered, of_records, row_type
 from ._faults import Fault, parsing
 
 
@@ -45,10 +45,8 @@ def holds_points(path: Path) -> bool:
 
 def _pieces(path: Path) -> Iterator[np.ndarray]:
     """The file is mapped anew for each, so that those already read leave memory."""
-    start = 0
-    for rows in chunk_sizes(len(_load(path))):
-        yield np.array(_load(path)[start : start + rows])
-        start += rows
+    for rows in chunk_slices(len(_load(path))):
+        yield np.array(_load(path)[rows])
 
 
 def _columns(array: np.ndarray) -> Columns:
@@ -65,7 +63,7 @@ def chunks(path: Path) -> Iterator[Columns]:
 def check_values(path: Path, values: Mapping[str, np.ndarray]) -> None:
     for name, old in _columns(np.array(_load(path)[:0])).items():
         if name in values:
-            check_fit(path, name, values[name], np.dtype((old.dtype, old.shape[1:])))
+            check_fit(path, name, values[name], row_type(old))
 
 
 def _changed(path: Path, array: np.ndarray, values: Columns) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._extras import require
 from ._changes import Changes, check_fit, check_word, merged, widened
-from ._columns import Columns, chunk_sizes
+from ._columns import Columns, chunk_sizes, chunk_slices
 from ._faults import Fault, parsing
 from ._pcd_header import Header, read_header
 from ._rows import as_float32, filled_lines, spelled, with_cells
@@ -105,10 +105,8 @@ def _columns(header: Header, records: np.ndarray) -> Columns:
 
 def chunks(path: Path) -> Iterator[Columns]:
     for header, records, _ in _pieces(path):
-        start = 0
-        for rows in chunk_sizes(len(records)):
-            yield _columns(header, records[start : start + rows])
-            start += rows
+        for rows in chunk_slices(len(records)):
+            yield _columns(header, records[rows])
 
 
 def copy(source: Path, target: Path, output: BinaryIO, changes: Changes) -> None:

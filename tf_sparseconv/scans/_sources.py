@@ -1,7 +1,6 @@
 """Scans, in files or in memory, read piece by piece."""
 
 import dataclasses
-import itertools
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._extras import require
-from ..io import Points, _columns
-from ..io._columns import Columns, find, split
-from ..io._formats import FORMATS, format_of, read_chunks, stated_units
+from ..io import Points
+from ..io._columns import Columns, chunk_slices, find, split
+from ..io._formats import check_copyable, read_chunks, stated_units
 from ..io._units import Unit, Units
 from . import _units
 from ._classes import NOISE, Classes, all_codes
@@ -85,9 +84,8 @@ class Scan:
         if isinstance(self._source, Path):
             yield from read_chunks(self._source)
             return
-        ends = itertools.accumulate(_columns.chunk_sizes(len(next(iter(self._source.values())))))
-        for start, end in itertools.pairwise([0, *ends]):
-            yield {name: values[start:end] for name, values in self._source.items()}
+        for rows in chunk_slices(len(next(iter(self._source.values())))):
+            yield {name: values[rows] for name, values in self._source.items()}
 
     def _attributes(self, columns: Columns, needs: Needs, seen: np.ndarray) -> Columns:
         found = {}
@@ -129,9 +127,7 @@ def is_path(source: Any) -> bool:
 
 def _units_of_file(path: Path) -> Units:
     path.stat()
-    if not format_of(path).copy_suffixes:
-        able = ", ".join(suffix for suffix, each in FORMATS.items() if each.copy_suffixes)
-        raise ValueError(f"{path}: expected a format that can hold classes: {able}.")
+    check_copyable(path)
     return stated_units(path)
 
 
