@@ -134,7 +134,7 @@ class Classifier:
                 laspy's data state their own. Otherwise the default is the model's.
             tile_points: The most points that go through the network at once.
         """
-        kept, most = as_codes(keep, "keep"), integer(tile_points, "tile_points", 1, 2**63 - 1)
+        kept, most = as_codes(keep, "keep"), _as_tile_points(tile_points)
         with self._engine.stored(Scan(points, unit=unit), None, kept) as stored:
             self._engine.classify(stored.name, stored.cloud, most)
             codes, confidence, _ = zip(*self._engine.results(stored), strict=True)
@@ -182,7 +182,7 @@ class Classifier:
             as_codes(keep, "keep"),
             bool(confidence),
             class_field,
-            integer(tile_points, "tile_points", 1, 2**63 - 1),
+            _as_tile_points(tile_points),
             1 + _plot.MOST_POINTS // len(jobs) if plot else 0,
         )
         hooks = on_file or _ignore, progress or _ignore
@@ -207,7 +207,7 @@ class Classifier:
             class_field: The column of true codes. By default `classification`, `class` or `label`.
             tile_points: The most points that go through the network at once.
         """
-        counts, most = {}, integer(tile_points, "tile_points", 1, 2**63 - 1)
+        counts, most = {}, _as_tile_points(tile_points)
         for scan in scans_of(files, class_field, "files"):
             with self._engine.stored(scan, None, classified=True) as stored:
                 if stored.cloud.runs["labelled"].any():
@@ -232,6 +232,10 @@ class Classifier:
             codes=first_codes(self.model.classes).tolist(),
             **options,
         )
+
+
+def _as_tile_points(given: int) -> int:
+    return integer(given, "tile_points", 1, 2**63 - 1)
 
 
 def _ignore(_: object) -> None:

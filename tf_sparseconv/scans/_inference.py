@@ -88,10 +88,11 @@ class Engine:
         progress: Progress = lambda share: None,
     ) -> None:
         """Stores each point's predicted label, and its confidence."""
-        warn_if_unlike(name, cloud, self.model, self.features.ranges)
         if not len(cloud):
             return
-        shrinkage = self.features.shrinkage(_tiles.density(cloud, self.model.voxel_size)).numpy()
+        density = _tiles.density(cloud, self.model.voxel_size)
+        warn_if_unlike(name, cloud, density, self.model, self.features.ranges)
+        shrinkage = self.features.shrinkage(density).numpy()
         steps = [(self._classified, self.features.tile_share, _MARGIN)]
         if isinstance(self.features, PointFeatures):
             steps.insert(0, (self._in_context, self.features.context_share, self.features.margin))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from . import _tiles
 from ._point_features import COLOURS, USUAL_ATTRIBUTES
 from ._store import Cloud
 from ._summary import spread
@@ -12,18 +11,23 @@ _FEWEST_POINTS = 1000  # for statistics that mean anything
 _DENSITY_FACTOR, _FACTOR, _DEVIATIONS = 10, 4, 3  # how far out a scan may lie
 
 
-def warn_if_unlike(scan: str, cloud: Cloud, model: Any, ranges: dict[str, Any]) -> None:
+def warn_if_unlike(
+    scan: str, cloud: Cloud, density: float, model: Any, ranges: dict[str, Any]
+) -> None:
     for name, (low, high) in ranges.items():
-        if name != "density" and name not in cloud.summary and len(cloud):
+        if name != "density" and name not in cloud.summary:
             warn(f"{scan}: has no {name}, unlike the training data. It is classified without.")
-        elif len(cloud) >= _FEWEST_POINTS and (doubt := _doubt(cloud, model, name, low, high)):
+        elif len(cloud) >= _FEWEST_POINTS and (
+            doubt := _doubt(cloud, density, model, name, low, high)
+        ):
             warn(f"{scan}: its {name} is unlike the training data's: {doubt}")
 
 
-def _doubt(cloud: Cloud, model: Any, name: str, low: float, high: float) -> str | None:
+def _doubt(
+    cloud: Cloud, density: float, model: Any, name: str, low: float, high: float
+) -> str | None:
     trained = f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
     if name == "density":
-        density = _tiles.density(cloud, model.voxel_size)
         if low / _DENSITY_FACTOR <= density <= high * _DENSITY_FACTOR:
             return None
         return (
