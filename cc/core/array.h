@@ -72,6 +72,8 @@ inline constexpr FloatType WideType(FloatType type) {
   return type == FloatType::kFloat64 ? type : FloatType::kFloat32;
 }
 
+inline int BitLength(int64_t value) { return value == 0 ? 0 : 64 - __builtin_clzll(value); }
+
 inline constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }

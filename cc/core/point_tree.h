@@ -135,18 +135,12 @@ TFSC_ANYWHERE uint64_t CodeInCube(const T* position, const SharedWord* box, int 
   return code;
 }
 
-inline int BitsOf(int64_t value) {
-  int bits = 0;
-  while (value >> bits) ++bits;
-  return bits;
-}
-
 // One round. `starts` has, for each place, the first place of its run. Long runs are sorted.
 template <class Device, class T>
 Sorted<uint64_t> SortRuns(Device& device, const T* positions, const Array<int32_t>& order,
                           const int32_t* starts, int64_t last_start) {
   const int64_t count = order.size();
-  const int start_bits = BitsOf(last_start);
+  const int start_bits = BitLength(last_start);
   const int bits = count > 1 << 18 && start_bits <= 22 ? 14 : 11;
   const Array<SharedWord> box_words(device, 6 * (last_start / kCrowd + 1));
   const Array<uint64_t> keys(device, count);
@@ -224,7 +218,7 @@ TFSC_ANYWHERE void Include(TreeNode<T>& node, const T* low, const T* high, int32
 template <class Device, class T>
 Array<TreeNode<T>> BoundingBoxes(Device& device, const Array<TreePoint<T>>& sorted) {
   const int64_t count = sorted.size();
-  const int64_t leaves = int64_t{1} << zorder::BitsOf(count ? (count - 1) >> kLeafBits : 0);
+  const int64_t leaves = int64_t{1} << BitLength(count ? (count - 1) >> kLeafBits : 0);
   const Array<TreeNode<T>> boxes(device, 2 * leaves);
   TreeNode<T>* const nodes = boxes.data();
   ForEach(device, leaves, [=, points = sorted.data()] TFSC_ON_DEVICE(int64_t leaf) {

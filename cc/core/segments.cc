@@ -7,8 +7,6 @@
 namespace tfsc {
 namespace {
 
-int BitLength(int64_t value) { return value == 0 ? 0 : 64 - __builtin_clzll(value); }
-
 std::vector<int64_t> SplitsOnHost(Backend& backend, const Lists& lists) {
   return backend.Download(lists.row_splits.data(), lists.row_splits.size());
 }
