@@ -157,6 +157,12 @@ struct Epilogue {
 
 void Convolve(Backend& backend, const MapConvolution& conv, const Filter& filter,
               const Epilogue& epilogue, const Output& output);
+// Also gives the statistics that Normalize would use in training, which saves a GPU a pass. The
+// given ones stand in if there are no rows.
+void ConvolveWithMoments(Backend& backend, const MapConvolution& conv, const Filter& filter,
+                         const Input& bias, bool relu, const Input& given_mean,
+                         const Input& given_variance, const Output& output, const Output& mean,
+                         const Output& variance);
 void FilterGradient(Backend& backend, const MapConvolution& conv, const Input& output_gradient,
                     const Output& filter_gradient);
 // It has no values if the edge scale has none.

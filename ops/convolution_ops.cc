@@ -49,6 +49,7 @@ absl::Status ConvolvedShape(Shapes* c) {
   DimensionHandle channels = InputSize(c, 5, transposed ? 1 : 2);
   if (transposed) TF_RETURN_IF_ERROR(c->Multiply(channels, groups, &channels));
   c->set_output(0, c->Matrix(c->UnknownDim(), channels));
+  for (int i = 1; i < c->num_outputs(); ++i) c->set_output(i, c->Vector(channels));
   return absl::OkStatus();
 }
 
@@ -135,6 +136,22 @@ struct ChainOp : Head {
 };
 TFSC_REGISTER_KERNEL("_TfscConvChain", ChainOp<ConvOp>);
 TFSC_REGISTER_KERNEL("_TfscQuantizedConvChain", ChainOp<QuantizedConvOp>);
+
+// Made by fusion.cc, for a TfscBatchNorm in training that has these two inputs.
+REGISTER_OP("_TfscConvMoments")
+    .TFSC_FORWARD_ARGUMENTS.Input("mean: W")
+    .Input("variance: W")
+    .Output("used_mean: W")
+    .Output("used_variance: W");
+
+struct ConvMomentsOp : ConvOp {
+  void Run(const Call& call) const {
+    operations::ConvolveWithMoments(
+        call.backend, Arguments(call), {call.In("kernel"), transpose_kernel}, call.In("bias"), relu,
+        call.In("mean"), call.In("variance"), call.Out(0), call.Out(1), call.Out(2));
+  }
+};
+TFSC_REGISTER_KERNEL("_TfscConvMoments", ConvMomentsOp);
 
 REGISTER_OP("TfscConvKernelGrad")
     .TFSC_CONVOLUTION_ARGUMENTS.Input("output_gradient: T")

@@ -3,7 +3,9 @@
 //   convolution -> batch normalisation -> addition -> ReLU,
 //
 // or any part of that chain, wherever nothing else reads the steps in between. The bits stay the
-// same. Saved graphs never hold the joined ops, so those need no gradients and are free to change.
+// same. On a GPU it also lets a convolution take the statistics of a normalisation in training,
+// which are then summed in another order. Saved graphs never hold the joined ops, so those need no
+// gradients and are free to change.
 #include <unordered_set>
 #include <vector>
 
@@ -12,6 +14,7 @@
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/graph/algorithm.h"
 #include "tensorflow/core/graph/node_builder.h"
+#include "tensorflow/core/util/device_name_utils.h"
 
 namespace tfsc::ops {
 namespace {
@@ -47,6 +50,57 @@ bool WaitsFor(const tf::Node* node, const tf::Node* source) {
   return false;
 }
 
+// For an op that has the inputs, the attrs and the device of `head`, and then more.
+tf::NodeBuilder Extending(const tf::Node* head, const std::string& name, const std::string& type) {
+  tf::NodeBuilder builder(name, type);
+  for (int i = 0; i < head->num_inputs(); ++i) builder.Input(InputOf(head, i));
+  for (const auto& [attr, value] : head->attrs()) {
+    if (attr[0] != '_') builder.Attr(attr, value);
+  }
+  return builder.Device(head->requested_device()).AssignedDevice(head->assigned_device_name());
+}
+
+// The joined op gives the last node's outputs, and the other nodes' outputs after their first.
+void Replace(tf::Graph& graph, const std::vector<tf::Node*>& nodes, tf::Node* joined) {
+  for (tf::Node* node : nodes) {
+    for (const tf::Edge* edge : node->in_edges()) {
+      if (edge->IsControlEdge()) graph.AddControlEdge(edge->src(), joined);
+    }
+    const std::vector<const tf::Edge*> edges(node->out_edges().begin(), node->out_edges().end());
+    for (const tf::Edge* edge : edges) {
+      if (edge->IsControlEdge()) {
+        graph.AddControlEdge(joined, edge->dst());
+      } else if (node == nodes.back() || edge->src_output() > 0) {
+        Check(graph.UpdateEdge(joined, edge->src_output(), edge->dst(), edge->dst_input()));
+      }
+    }
+  }
+  for (tf::Node* node : nodes) graph.RemoveNode(node);
+}
+
+// The normalisation then takes the convolution's statistics, as it would take stored ones.
+void MeasureInConvolution(tf::Graph& graph, tf::Node* norm) {
+  constexpr int kMean = 2, kVariance = 3;
+  tf::Node *const conv = InputOf(norm, 0).node, *measuring;
+  const Source mean = InputOf(norm, kMean), variance = InputOf(norm, kVariance);
+  tf::DeviceNameUtils::ParsedName device;
+  if (!AttrOf<bool>(norm, "training") || conv->type_string() != "TfscConv" ||
+      conv->assigned_device_name() != norm->assigned_device_name() ||
+      !tf::DeviceNameUtils::ParseFullName(norm->assigned_device_name(), &device) ||
+      device.type != tf::DEVICE_GPU || WaitsFor(mean.node, conv) || WaitsFor(variance.node, conv)) {
+    return;
+  }
+  Check(Extending(conv, conv->name(), "_TfscConvMoments")
+            .Input(mean)
+            .Input(variance)
+            .Finalize(&graph, &measuring));
+  Replace(graph, {conv}, measuring);
+  Check(graph.UpdateEdge(measuring, 1, norm, kMean));
+  Check(graph.UpdateEdge(measuring, 2, norm, kVariance));
+  norm->ClearAttr("training");
+  norm->AddAttr("training", false);
+}
+
 class Chain {
  public:
   explicit Chain(tf::Node* head)
@@ -71,29 +125,10 @@ class Chain {
   void JoinIn(tf::Graph& graph) const {
     if (nodes_.size() == 1) return;
     tf::Node *const head = nodes_.front(), *const last = nodes_.back(), *joined;
-    tf::NodeBuilder builder(last->name(), "_" + head->type_string() + "Chain");
-    for (int i = 0; i < head->num_inputs(); ++i) builder.Input(InputOf(head, i));
-    for (const auto& [name, value] : head->attrs()) {
-      if (name[0] != '_') builder.Attr(name, value);
-    }
+    tf::NodeBuilder builder = Extending(head, last->name(), "_" + head->type_string() + "Chain");
     if (is_convolution_) builder.Input(normalization_).Attr("epsilon", epsilon_);
-    builder.Input(residual_).Attr("then_relu", relu_).Device(head->requested_device());
-    Check(builder.AssignedDevice(head->assigned_device_name()).Finalize(&graph, &joined));
-
-    for (tf::Node* node : nodes_) {
-      for (const tf::Edge* edge : node->in_edges()) {
-        if (edge->IsControlEdge()) graph.AddControlEdge(edge->src(), joined);
-      }
-      const std::vector<const tf::Edge*> edges(node->out_edges().begin(), node->out_edges().end());
-      for (const tf::Edge* edge : edges) {
-        if (edge->IsControlEdge()) {
-          graph.AddControlEdge(joined, edge->dst());
-        } else if (node == last || edge->src_output() > 0) {
-          Check(graph.UpdateEdge(joined, edge->src_output(), edge->dst(), edge->dst_input()));
-        }
-      }
-    }
-    for (tf::Node* node : nodes_) graph.RemoveNode(node);
+    Check(builder.Input(residual_).Attr("then_relu", relu_).Finalize(&graph, &joined));
+    Replace(graph, nodes_, joined);
   }
 
  private:
@@ -141,12 +176,16 @@ class FusionPass final : public tf::GraphOptimizationPass {
   absl::Status Run(const tf::GraphOptimizationPassOptions& options) override {
     if (!options.graph) return absl::OkStatus();
     tf::Graph& graph = **options.graph;
+    const auto for_each = [&](const char* type, void (*join)(tf::Graph&, tf::Node*)) {
+      for (int id = 0; id < graph.num_node_ids(); ++id) {
+        tf::Node* const node = graph.FindNodeId(id);
+        if (node && node->type_string() == type && UsesFusion()) join(graph, node);
+      }
+    };
     return Guard([&] {
+      for_each("TfscBatchNorm", MeasureInConvolution);
       for (const char* type : {"TfscConv", "TfscQuantizedConv", "TfscBatchNorm"}) {
-        for (int id = 0; id < graph.num_node_ids(); ++id) {
-          tf::Node* const node = graph.FindNodeId(id);
-          if (node && node->type_string() == type && UsesFusion()) Chain(node).JoinIn(graph);
-        }
+        for_each(type, [](tf::Graph& graph, tf::Node* head) { Chain(head).JoinIn(graph); });
       }
     });
   }

@@ -74,6 +74,15 @@ struct GatherMapOp : Op {
 };
 TFSC_REGISTER_KERNEL_WITH("TfscGatherMap", .HostMemory("inputs"), GatherMapOp);
 
+REGISTER_OP("TfscIdentityMap").Input("rows: int64").Output("map: variant").SetShapeFn(ScalarShape);
+
+struct IdentityMapOp : Op {
+  void Run(const Call& call) const {
+    call.OutHandle(0, operations::MakeIdentityMap(call.backend, call.HostScalar("rows")));
+  }
+};
+TFSC_REGISTER_KERNEL_WITH("TfscIdentityMap", .HostMemory("rows"), IdentityMapOp);
+
 REGISTER_OP("TfscMapLists")
     .Input("map: variant")
     .Attr("reverse: bool = false")

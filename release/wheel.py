@@ -1,6 +1,7 @@
 """Puts in dist/ the sdist, and a wheel built from it for every supported TensorFlow."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,12 +16,15 @@ TOOLS = ("setuptools>=77", "pybind11", "cmake", "ninja", "build", "auditwheel", 
 def _cuda_12_compiler() -> str:
     """TensorFlow's own wheels use CUDA 12, so its users' drivers may be too old for 13."""
     nvcc = shutil.which(os.environ.get("CUDACXX", "nvcc"))
-    if nvcc and "release 12." in subprocess.check_output([nvcc, "--version"], text=True):
+    # Before 12.8 it cannot build for Blackwell.
+    if nvcc and re.search(r"release 12\.[89]", subprocess.check_output([nvcc, "-V"], text=True)):
         return nvcc
     fetched = WORK / "cuda" / "bin" / "nvcc"
     if not fetched.exists():
         if not shutil.which("micromamba"):
-            sys.exit("The wheel needs nvcc 12. Name one in CUDACXX, or install micromamba.")
+            sys.exit(
+                "The wheel needs nvcc 12.8 or 12.9. Name one in CUDACXX, or install micromamba."
+            )
         package = "-c", "conda-forge", "cuda-nvcc=12.9"
         run("micromamba", "create", "--quiet", "--yes", "--prefix", WORK / "cuda", *package)
     return str(fetched)
@@ -49,6 +53,7 @@ def main() -> None:
         "CUDACXX": nvcc,
         "CUDAHOSTCXX": shutil.which(os.environ.get("CXX", "c++")) or "",  # not conda's own
         "TFSC_CUDA": "ON",
+        "TFSC_CUDA_ARCHITECTURES": "all",
         "TFSC_PYTHONS": os.pathsep.join(map(str, tensorflow_pythons().values())),
     }
     build(python, ROOT, ROOT / "dist", **variables)

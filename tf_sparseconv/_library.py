@@ -72,6 +72,7 @@ for _name in (
     "TfscExpand",
     "TfscFind",
     "TfscGatherMap",
+    "TfscIdentityMap",
     "TfscKernelMap",
     "TfscListMap",
     "TfscManager",

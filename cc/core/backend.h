@@ -232,6 +232,12 @@ class Backend : public Allocator {
   // Convolution.
 
   virtual void Convolve(const Convolution& conv, void* output) = 0;
+  // Also gives the Moments of the output's `rows`, which may be summed in another order.
+  virtual void ConvolveWithMoments(const Convolution& conv, int64_t rows, void* output, void* mean,
+                                   void* variance) {
+    Convolve(conv, output);
+    Moments({conv.type, rows, conv.out_channels, output}, mean, variance);
+  }
   // These two ignore the bias and what follows it. Results are wide.
   virtual void FilterGradient(const Convolution& conv, const void* output_gradient,
                               void* filter_gradient) = 0;

@@ -1,9 +1,11 @@
-// Attention. A thread owns 16 channels of one row's head and keeps their sums in registers, while
-// its block brings the other side's rows through shared memory. No score is stored.
+// Attention without tensor cores. A thread owns 16 channels of one row's head and keeps their sums
+// in registers, while its block brings the other side's rows through shared memory. No score is
+// stored.
+#include "cc/cuda/attention.cuh"
+
 #include <limits>
 
 #include "cc/core/curve.h"
-#include "cc/cuda/algorithms.cuh"
 #include "cc/cuda/numbers.cuh"
 
 namespace tfsc::cuda {
@@ -24,8 +26,6 @@ struct Layout : Attention {
   int staged;  // rows in shared memory at a time
 
   TFSC_ANYWHERE int TileRows() const { return kBlockThreads / slices; }
-  // Segment s starts at tile begin / TileRows() + s, which leaves room for all of its tiles.
-  TFSC_ANYWHERE int64_t Tiles() const { return rows / TileRows() + segments; }
 };
 
 template <class Wide>
@@ -37,12 +37,12 @@ struct Worker {
   using Wide = WideOf<T>;
 
   __device__ explicit Worker(const Layout& job)
-      : job(job), head(blockIdx.x % job.heads), slice(threadIdx.x % job.slices) {
-    const int64_t tile = blockIdx.x / job.heads, rows = job.TileRows();
-    const auto first_tile = [&](int64_t s) { return job.spans[s].begin / rows + s; };
-    segment = PartitionPoint(job.segments, [&](int64_t s) { return first_tile(s) <= tile; }) - 1;
-    span = job.spans[segment];
-    const int64_t first = span.begin + (tile - first_tile(segment)) * rows;
+      : job(job),
+        head(blockIdx.x % job.heads),
+        slice(threadIdx.x % job.slices),
+        tile(job, job.TileRows(), blockIdx.x / job.heads),
+        span(tile.span) {
+    const int64_t first = tile.first;
     block_is_idle = first >= span.end;
     writes = first + threadIdx.x / job.slices < span.end;
     place = writes ? first + threadIdx.x / job.slices : span.end - 1;
@@ -120,8 +120,9 @@ struct Worker {
 
   const Layout& job;
   int head, slice;
-  int64_t segment, place;
+  SegmentTile tile;
   Span span;
+  int64_t place;
   bool block_is_idle;
   bool writes;  // if not, it repeats the segment's last row, to take part in barriers and shuffles
 };
@@ -134,7 +135,7 @@ __device__ void AddScaled(Slice<Wide>& sums, Wide factor, const Slice<Wide>& val
 
 template <class T, class Wide = WideOf<T>>
 __global__ void __launch_bounds__(kBlockThreads)
-    Forward(const __grid_constant__ Layout job, void* output, Wide* log_sums) {
+    Forward(TFSC_GRID_CONSTANT Layout job, void* output, Wide* log_sums) {
   const Worker<T> me(job);
   if (me.block_is_idle) return;
   const Slice<Wide> query = me.Query(me.place);
@@ -161,7 +162,7 @@ __global__ void __launch_bounds__(kBlockThreads)
 // Also leaves each output's dot product with its gradient in `dots`.
 template <class T, class Wide = WideOf<T>>
 __global__ void __launch_bounds__(kBlockThreads)
-    QueryGradient(const __grid_constant__ Layout job, AttentionGradient gradient, Wide* dots) {
+    QueryGradient(TFSC_GRID_CONSTANT Layout job, AttentionGradient gradient, Wide* dots) {
   const Worker<T> me(job);
   if (me.block_is_idle) return;
   const int64_t start = job.OutputAt(me.place, me.head), own = job.LogSumAt(me.place, me.head);
@@ -179,23 +180,21 @@ __global__ void __launch_bounds__(kBlockThreads)
 
 template <class T, class Wide = WideOf<T>>
 __global__ void __launch_bounds__(kBlockThreads)
-    KeyGradient(const __grid_constant__ Layout job, AttentionGradient gradient, const Wide* dots) {
+    KeyGradient(TFSC_GRID_CONSTANT Layout job, AttentionGradient gradient, const Wide* dots) {
   const Worker<T> me(job);
   if (me.block_is_idle) return;
   const Slice<Wide> key = me.Read(job.qkv, job.PartAt(1, me.place, me.head));
   const Slice<Wide> value = me.Read(job.qkv, job.PartAt(2, me.place, me.head));
-  const Span next = me.segment + 1 < job.segments ? job.spans[me.segment + 1] : me.span;
-  const int64_t end = next.first_key < me.span.end ? next.end : me.span.end;
   Slice<Wide> key_sums{}, value_sums{};
   me.ForStaged(
-      me.span.begin, end,
+      me.span.begin, me.tile.ReadersEnd(me.span.end - 1),
       [&](int64_t at, Slice<Wide>& query, Slice<Wide>& upstream) {
         query = me.Query(at);
         upstream = me.Read(gradient.output_gradient, job.OutputAt(at, me.head));
       },
       [&](int64_t at, const Slice<Wide>& query, const Slice<Wide>& upstream) {
         const Wide score = me.Dot(query, key), slope = me.Dot(upstream, value);
-        if (at >= me.span.end && me.place < next.first_key) return;  // this key was not borrowed
+        if (at >= me.tile.ReadersEnd(me.place)) return;  // this key was not borrowed
         const int64_t theirs = job.LogSumAt(at, me.head);
         const Wide weight = PowerOfTwo(score - static_cast<const Wide*>(gradient.log_sums)[theirs]);
         AddScaled(value_sums, weight, upstream);
@@ -211,29 +210,41 @@ std::pair<Layout, Grid> Arrange(const Attention& job) {
   while (layout.slices * kSlice < job.width) layout.slices *= 2;
   const size_t row_bytes = 2 * layout.slices * kSlice * SizeOf(WideType(job.type));
   layout.staged = std::min<size_t>(kStageBytes / row_bytes, kBlockThreads);
-  return {layout, {layout.Tiles() * job.heads, kBlockThreads, layout.staged * row_bytes}};
+  return {layout,
+          {SegmentTile::Count(job, layout.TileRows()) * job.heads, kBlockThreads,
+           layout.staged * row_bytes}};
 }
 
 }  // namespace
 
-void CudaBackend::Attend(const Attention& job, void* output, void* log_sums) {
+void AttendPlainly(CudaBackend& backend, const Attention& job, void* output, void* log_sums) {
   const auto plan = Arrange(job);
   WithType(job.type, [&](auto zero) {
     using T = decltype(zero);
-    Launch(*this, "Attend", Forward<T>, plan.second, plan.first, output,
+    Launch(backend, "Attend", Forward<T>, plan.second, plan.first, output,
            static_cast<WideOf<T>*>(log_sums));
   });
 }
 
-void CudaBackend::AttendBackward(const Attention& job, const AttentionGradient& gradient) {
+void AttendBackwardPlainly(CudaBackend& backend, const Attention& job,
+                           const AttentionGradient& gradient) {
   const auto plan = Arrange(job);
   WithType(job.type, [&](auto zero) {
     using T = decltype(zero);
-    const Array<WideOf<T>> dots(*this, job.rows * job.heads);
-    Launch(*this, "QueryGradient", QueryGradient<T>, plan.second, plan.first, gradient,
+    const Array<WideOf<T>> dots(backend, job.rows * job.heads);
+    Launch(backend, "QueryGradient", QueryGradient<T>, plan.second, plan.first, gradient,
            dots.data());
-    Launch(*this, "KeyGradient", KeyGradient<T>, plan.second, plan.first, gradient, dots.data());
+    Launch(backend, "KeyGradient", KeyGradient<T>, plan.second, plan.first, gradient, dots.data());
   });
+}
+
+void CudaBackend::Attend(const Attention& job, void* output, void* log_sums) {
+  (SuitsTensorCores(*this, job) ? AttendByTiles : AttendPlainly)(*this, job, output, log_sums);
+}
+
+void CudaBackend::AttendBackward(const Attention& job, const AttentionGradient& gradient) {
+  (SuitsTensorCores(*this, job) ? AttendBackwardByTiles : AttendBackwardPlainly)(*this, job,
+                                                                                 gradient);
 }
 
 void CudaBackend::CurveCodes(const Curve& given, const Array<int32_t>& cells, int64_t* codes,

@@ -1,23 +1,25 @@
 // Memory, copies and errors.
 #include <algorithm>
+#include <cstring>
 #include <future>
 #include <stdexcept>
 #include <string>
 
-#include "cc/cuda/launch.cuh"
+#include "cc/cuda/device.cuh"
 
 namespace tfsc::cuda {
 namespace {
 
-// Its attributes tell which of the compiled targets the driver chose for this GPU.
-__global__ void Probe() {}
+int CurrentGpu() {
+  int device;
+  Check(cudaGetDevice(&device));
+  return device;
+}
 
 void Read(const Place& place, const void* from, size_t bytes, void* host) {
   const auto stream = static_cast<cudaStream_t>(place.stream);
   if (bytes == 0) return;
-  int current;
-  Check(cudaGetDevice(&current));
-  if (current != place.device) {
+  if (CurrentGpu() != place.device) {
     // In another thread, because switching this one back would take memory on its GPU.
     return std::async(std::launch::async,
                       [&] {
@@ -26,19 +28,27 @@ void Read(const Place& place, const void* from, size_t bytes, void* host) {
                       })
         .get();
   }
-  Check(cudaMemcpyAsync(host, from, bytes, cudaMemcpyDeviceToHost, stream));
+  Device& device = Device::At(place);
+  std::lock_guard lock(device.pinned_mutex);
+  void* const landing = bytes <= Device::kPinnedBytes ? device.pinned : host;
+  Check(cudaMemcpyAsync(landing, from, bytes, cudaMemcpyDeviceToHost, stream));
   Check(cudaStreamSynchronize(stream));
+  if (landing != host) std::memcpy(host, landing, bytes);
 }
 
 struct FewBytes {
-  char bytes[2048];
+  char bytes[4000];
 };
 
 // A launch takes its arguments with it, so unlike a copy it needs no wait.
-void CopyAsArgument(CudaBackend& backend, const void* host, size_t bytes, void* to) {
-  FewBytes few{};
-  std::copy_n(static_cast<const char*>(host), bytes, few.bytes);
-  ForEach(backend, bytes, [=] __device__(int64_t i) { static_cast<char*>(to)[i] = few.bytes[i]; });
+void CopyAsArguments(CudaBackend& backend, const void* host, size_t bytes, void* to) {
+  for (size_t first = 0; first < bytes; first += sizeof(FewBytes)) {
+    FewBytes few{};
+    const size_t count = std::min(bytes - first, sizeof(FewBytes));
+    std::copy_n(static_cast<const char*>(host) + first, count, few.bytes);
+    ForEach(backend, count,
+            [=] __device__(int64_t i) { static_cast<char*>(to)[first + i] = few.bytes[i]; });
+  }
 }
 
 std::string Cure(cudaError_t error) {
@@ -46,9 +56,6 @@ std::string Cure(cudaError_t error) {
     return " tf_sparseconv was built with CUDA " + std::to_string(CUDART_VERSION / 1000) + "." +
            std::to_string(CUDART_VERSION % 1000 / 10) +
            ". Update the NVIDIA driver, or rebuild with an nvcc that the driver supports.";
-  }
-  if (error == cudaErrorNoKernelImageForDevice) {
-    return " Rebuild tf_sparseconv with this GPU's architecture in TFSC_CUDA_ARCHITECTURES.";
   }
   return "";
 }
@@ -63,16 +70,20 @@ void Check(cudaError_t error) {
 }
 
 CudaBackend::CudaBackend(Allocator& allocator, void* stream, bool allow_tf32)
-    : allocator_(allocator), place_{0, stream, Read}, allow_tf32_(allow_tf32) {
-  Check(cudaGetDevice(&place_.device));
-}
+    : allocator_(allocator),
+      place_{CurrentGpu(), stream, Read},
+      device_(Device::At(place_)),
+      allow_tf32_(allow_tf32) {}
+
+int CudaBackend::target() const { return device_.target; }
+Counters* CudaBackend::counters() const { return device_.counters; }
 
 void CudaBackend::Copy(const void* from, size_t bytes, void* to) {
   if (bytes > 0) Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, StreamOf(*this)));
 }
 
 void CudaBackend::CopyFromHost(const void* host, size_t bytes, void* to) {
-  if (bytes <= sizeof(FewBytes)) return CopyAsArgument(*this, host, bytes, to);
+  if (bytes <= 4 * sizeof(FewBytes)) return CopyAsArguments(*this, host, bytes, to);
   Check(cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, StreamOf(*this)));
   Check(cudaStreamSynchronize(StreamOf(*this)));  // CUDA does not promise to have read `host` yet
 }
@@ -82,20 +93,14 @@ void CudaBackend::Fill(void* to, int byte, size_t bytes) {
 }
 
 bool CudaBackend::UsesTensorCores(FloatType type) const {
-  if (type == FloatType::kFloat16) return true;
   if (type == FloatType::kFloat64 || (type == FloatType::kFloat32 && !allow_tf32_)) return false;
-  // Not the GPU's own version: a newer one may be running code that was compiled for sm_75.
-  cudaFuncAttributes attributes;
-  Check(cudaFuncGetAttributes(&attributes, Probe));
-  return attributes.ptxVersion >= 80;
+  return target() >= LeastTargetFor(type == FloatType::kFloat16);
 }
 
 PoolAllocator::PoolAllocator() {
-  int device;
   cudaMemPool_t pool;
   uint64_t keep_all = ~uint64_t{0};  // by default, each wait gives the pool back to the driver
-  Check(cudaGetDevice(&device));
-  Check(cudaDeviceGetDefaultMemPool(&pool, device));
+  Check(cudaDeviceGetDefaultMemPool(&pool, CurrentGpu()));
   Check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_all));
 }
 

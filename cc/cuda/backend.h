@@ -6,6 +6,9 @@
 
 namespace tfsc::cuda {
 
+struct Counters;
+struct Device;
+
 // Is told of each kernel that a back end queues, so that a benchmark can time them.
 class LaunchObserver {
  public:
@@ -77,6 +80,8 @@ class CudaBackend final : public Backend {
 
   // convolution.cu
   void Convolve(const Convolution& conv, void* output) override;
+  void ConvolveWithMoments(const Convolution& conv, int64_t rows, void* output, void* mean,
+                           void* variance) override;
   void FilterGradient(const Convolution& conv, const void* output_gradient,
                       void* filter_gradient) override;
   void EdgeScaleGradient(const Convolution& conv, const void* output_gradient, int64_t edges,
@@ -129,12 +134,17 @@ class CudaBackend final : public Backend {
   void Fill(void* to, int byte, size_t bytes);
   // Whether tensor cores may, and on this GPU can, multiply features of this type.
   bool UsesTensorCores(FloatType type) const;
+  static constexpr int LeastTargetFor(bool float16) { return float16 ? 75 : 80; }
+  Device& device() const { return device_; }
+  int target() const;
+  Counters* counters() const;
 
   LaunchObserver* observer = nullptr;
 
  private:
   Allocator& allocator_;
-  Place place_;
+  const Place place_;
+  Device& device_;
   bool allow_tf32_;
 };
 

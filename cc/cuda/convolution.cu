@@ -11,15 +11,10 @@ void ConvolvePlainly(T, CudaBackend& backend, const Convolution& given, void* ou
   const ListsView lists(conv.Layouts().GetLists(backend));
   ForEachCell(backend, lists.outputs, conv.out_channels, 1,
               [=] __device__(int64_t row, int64_t column) {
-                const int64_t first_channel = column / conv.columns * conv.depth;
                 Wide sum = 0;
                 for (int64_t e = lists.splits[row]; e < lists.splits[row + 1]; ++e) {
-                  const T* const x = conv.Row(lists.index[e]) + first_channel;
-                  const Wide* const w = conv.Weights(lists.Element(e), column);
-                  Wide dot = 0;
-                  for (int64_t d = 0; d < conv.depth; ++d)
-                    dot += Wide(x[d]) * conv.Rounded(w[d * conv.WeightStep()]);
-                  sum += conv.PairScale(lists.index[e], lists.edges, e) * dot;
+                  sum += conv.PairScale(lists.index[e], lists.edges, e) *
+                         conv.Dot(lists.index[e], lists.Element(e), column);
                 }
                 conv.Write(row, column, Pack<Wide, 1>{{sum}}, output);
               });
@@ -35,7 +30,8 @@ void ConvolveDepthwise(Pack<T, N>, CudaBackend& backend, const Convolution& give
     Pack<Wide, N> sums{};
     for (int64_t e = lists.splits[row]; e < lists.splits[row + 1]; ++e) {
       const auto x = Load<N>(conv.Row(lists.index[e]) + c);
-      const auto w = Load<N>(conv.Weights(lists.Element(e), 0) + c);
+      const auto w = Load<N>(static_cast<const Wide*>(conv.filter) +
+                             conv.FirstWeight(lists.Element(e), 0) + c);
       const Wide scale = conv.PairScale(lists.index[e], lists.edges, e);
       for (int i = 0; i < N; ++i) sums[i] += scale * x[i] * conv.Rounded(w[i]);
     }
@@ -86,9 +82,17 @@ void FilterGradientAs(T, CudaBackend& backend, const Convolution& given,
   const Array<Wide> sums(backend, held * size);
   const Pieces pieces{conv.kernel_volume,  uint32_t(chunks),     pairs.splits.data(),
                       pairs.inputs.data(), pairs.outputs.data(), pairs.edges.data()};
+  Array<char> copies[2];
+  AlignedRows x{}, g{};
+  if (tiled) {
+    const Plan& plan = conv.Layouts();
+    x = Align(backend, conv.type, conv.features, plan.inputs(), conv.groups, conv.depth, copies[0]);
+    g = Align(backend, conv.type, output_gradient, plan.outputs(), conv.groups, conv.columns,
+              copies[1]);
+  }
   for (int64_t first = 0; first < total; first += held) {
     const Wave wave{pieces, first, std::min(held, total - first), sums.data(), output_gradient};
-    tiled ? SumPiecesByTiles(backend, conv, wave) : SumPiecesPlainly(backend, conv, wave);
+    tiled ? SumPiecesByTiles(backend, conv, wave, x, g) : SumPiecesPlainly(backend, conv, wave);
     ForEachCell(backend, conv.kernel_volume, size, 1, [=] __device__(int64_t element, int64_t at) {
       const uint32_t chunk = pieces.Chunk();
       const int64_t begin = std::max(pieces.First(element, chunk) - first, int64_t{0});
@@ -115,12 +119,7 @@ void EdgeScaleGradientAs(T, CudaBackend& backend, const Convolution& given,
     const T* const g = static_cast<const T*>(output_gradient) + row * conv.out_channels;
     Wide sum = 0;
     for (int64_t column = lane; column < conv.out_channels; column += kWarp) {
-      const T* const x = conv.Row(input) + column / conv.columns * conv.depth;
-      const Wide* const w = conv.Weights(lists.Element(entry), column);
-      Wide dot = 0;
-      for (int64_t d = 0; d < conv.depth; ++d)
-        dot += Wide(x[d]) * conv.Rounded(w[d * conv.WeightStep()]);
-      sum += dot * Wide(g[column]);
+      sum += conv.Dot(input, lists.Element(entry), column) * Wide(g[column]);
     }
     sum =
         WarpSum(sum) * conv.ScaleAt(conv.input_scale, input) * conv.ScaleAt(conv.output_scale, row);
@@ -129,19 +128,7 @@ void EdgeScaleGradientAs(T, CudaBackend& backend, const Convolution& given,
 }
 
 bool IsDepthwise(const Convolution& conv) {
-  return conv.in_channels == conv.groups && conv.out_channels == conv.groups;
-}
-
-// A GPU computes with an int8 filter in float.
-Array<float> Dequantized(CudaBackend& backend, const Convolution& conv) {
-  const Array<float> filter(backend, conv.kernel_volume * conv.in_channels * conv.out_channels);
-  const auto* const levels = static_cast<const int8_t*>(conv.filter);
-  const auto* const scales = static_cast<const float*>(conv.filter_scale);
-  ForEach(backend, filter.size(),
-          [=, to = filter.data(), columns = conv.out_channels] __device__(int64_t i) {
-            to[i] = levels[i] * scales[i % columns];
-          });
-  return filter;
+  return conv.in_channels == conv.groups && conv.out_channels == conv.groups && !conv.filter_scale;
 }
 
 // Null unless the tiles take this convolution.
@@ -155,14 +142,8 @@ const Table* TableFor(CudaBackend& backend, const Convolution& conv) {
 
 void CudaBackend::Convolve(const Convolution& conv, void* output) {
   if (static_cast<const Plan&>(*conv.plan).outputs() == 0) return;
-  if (conv.filter_scale) {
-    const Array<float> filter = Dequantized(*this, conv);
-    Convolution in_float = conv;
-    in_float.filter = filter.data();
-    in_float.filter_scale = nullptr;
-    Convolve(in_float, output);
-  } else if (const Table* table = TableFor(*this, conv)) {
-    ConvolveByTiles(*this, conv, *table, output);
+  if (const Table* table = TableFor(*this, conv)) {
+    ConvolveByTiles(*this, conv, *table, output, nullptr, nullptr);
   } else if (IsDepthwise(conv)) {
     WithPack(conv.type,
              CanPackOutput(conv, output) && CanPack(conv.groups, {conv.features, conv.filter}),
@@ -170,6 +151,13 @@ void CudaBackend::Convolve(const Convolution& conv, void* output) {
   } else {
     WithType(conv.type, [&](auto zero) { ConvolvePlainly(zero, *this, conv, output); });
   }
+}
+
+void CudaBackend::ConvolveWithMoments(const Convolution& conv, int64_t rows, void* output,
+                                      void* mean, void* variance) {
+  const Table* const table = TableFor(*this, conv);
+  table ? ConvolveByTiles(*this, conv, *table, output, mean, variance)
+        : Backend::ConvolveWithMoments(conv, rows, output, mean, variance);
 }
 
 int64_t CudaBackend::TileMultiplyAdds(const Convolution& conv) {

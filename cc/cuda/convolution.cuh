@@ -1,6 +1,7 @@
 // What the convolution kernels share.
 #pragma once
 
+#include "cc/cuda/gemm/aligned_rows.cuh"
 #include "cc/cuda/normalization.cuh"
 #include "cc/cuda/plan.cuh"
 
@@ -27,14 +28,30 @@ struct Conv : Convolution {
     return mirrored ? kernel_volume - 1 - element : element;
   }
 
-  // The weights that lead to one column, `WeightStep()` apart.
-  __device__ const Wide* Weights(int64_t element, int64_t column) const {
-    return static_cast<const Wide*>(filter) + FilterElement(element) * depth * out_channels +
-           (transpose_filter ? column % columns * in_channels + column / columns * depth : column);
+  // Where the weights start that lead to one column.
+  __device__ int64_t FirstWeight(int64_t element, int64_t column) const {
+    const int64_t first = FilterElement(element) * depth * out_channels;
+    if (!transpose_filter) return first + column;
+    return first + (groups == 1 ? column * in_channels
+                                : column % columns * in_channels + column / columns * depth);
   }
-  __device__ int64_t WeightStep() const { return transpose_filter ? 1 : out_channels; }
+  // The `d`th of them. A GPU computes with an int8 filter in float.
+  __device__ Wide Weight(int64_t first, int64_t d, int64_t column) const {
+    const int64_t at = first + d * (transpose_filter ? 1 : out_channels);
+    if (!filter_scale) return static_cast<const Wide*>(filter)[at];
+    return static_cast<const int8_t*>(filter)[at] * static_cast<const float*>(filter_scale)[column];
+  }
   // The tiles hold weights in the features' type, so the other kernels round them alike.
-  static __device__ Wide Rounded(Wide weight) { return Wide(T(weight)); }
+  static __device__ Wide Rounded(Wide value) { return Wide(T(value)); }
+
+  // What an input adds to a column through an element, before its scales.
+  __device__ Wide Dot(int64_t input, int64_t element, int64_t column) const {
+    const T* const x = Row(input) + column / columns * depth;
+    const int64_t first = FirstWeight(element, column);
+    Wide dot = 0;
+    for (int64_t d = 0; d < depth; ++d) dot += Wide(x[d]) * Rounded(Weight(first, d, column));
+    return dot;
+  }
 
   static __device__ Wide ScaleAt(const void* scales, int64_t i) {
     return scales ? static_cast<const Wide*>(scales)[i] : 1;
@@ -46,26 +63,31 @@ struct Conv : Convolution {
     return edge_scale ? scale * ScaleAt(edge_scale, edges ? edges[place] : place) : scale;
   }
 
-  // All that follows the sum, for N columns. `residual` is what `ending` has for them.
-  template <int N>
-  __device__ Pack<Wide, N> Finish(int64_t row, int64_t column, Pack<Wide, N> sums,
-                                  const Pack<Wide, N>& residual) const {
-    const Wide scale = ScaleAt(output_scale, row);
-    for (int i = 0; i < N; ++i) {
-      sums[i] = bias ? MultiplyAdd(sums[i], scale, static_cast<const Wide*>(bias)[column + i])
-                     : sums[i] * scale;
-      if (relu) sums[i] = Relu(sums[i]);
+  // All that follows the sum, for N columns of R rows.
+  template <int R, int N, class Index>
+  __device__ __forceinline__ void Finish(Pack<Wide, N> (&sums)[R], const Index (&rows)[R],
+                                         int64_t column) const {
+    if (bias || output_scale) {
+      for (int r = 0; r < R; ++r) {
+        const Wide scale = ScaleAt(output_scale, rows[r]);
+        for (int i = 0; i < N; ++i) {
+          const Wide shift = bias ? static_cast<const Wide*>(bias)[column + i] : 0;
+          sums[r][i] = MultiplyAdd(sums[r][i], scale, shift);
+        }
+      }
     }
-    if (!then) return sums;
-    for (int i = 0; i < N; ++i) sums[i] = Wide(T(sums[i]));
-    return ending.Apply(sums, column, residual);
+    for (int i = 0; i < R * N && relu; ++i) sums[i / N][i % N] = Relu(sums[i / N][i % N]);
+    if (!then) return;
+    for (int i = 0; i < R * N; ++i) sums[i / N][i % N] = Rounded(sums[i / N][i % N]);
+    ending.Apply(sums, rows, column);
   }
 
   template <int N>
   __device__ void Write(int64_t row, int64_t column, const Pack<Wide, N>& sums,
                         void* output) const {
-    Store(Finish(row, column, sums, ending.template Residual<N>(row, column)),
-          static_cast<T*>(output) + row * out_channels + column);
+    Pack<Wide, N> values[] = {sums};
+    Finish(values, {row}, column);
+    Store(values[0], static_cast<T*>(output) + row * out_channels + column);
   }
 
   int64_t depth, columns;  // of one group
@@ -80,7 +102,7 @@ inline bool CanPackOutput(const Convolution& conv, const void* output) {
 // Whether padding a group to a tile wastes little enough, and its sizes fit the kernels' ints.
 inline bool SuitsTiles(const Convolution& conv) {
   const auto [narrow, wide] = std::minmax(conv.in_channels, conv.out_channels);
-  return conv.type != FloatType::kFloat64 && wide < 1 << 24 &&
+  return conv.type != FloatType::kFloat64 && wide < 1 << 22 &&
          (conv.groups == 1 || narrow / conv.groups >= 8);
 }
 
@@ -133,11 +155,13 @@ struct Wave {
 
 // The tuned kernels, for convolutions that suit tiles.
 
+// Also gives the output's moments, unless those are null.
 void ConvolveByTiles(CudaBackend& backend, const Convolution& conv, const Table& table,
-                     void* output);
+                     void* output, void* mean, void* variance);
 int64_t MultiplyAddsOfTiles(CudaBackend& backend, const Convolution& conv, const Table& table);
 // How many pieces keep a GPU busy.
 int64_t PiecesForTiles(const Convolution& conv);
-void SumPiecesByTiles(CudaBackend& backend, const Convolution& conv, const Wave& wave);
+void SumPiecesByTiles(CudaBackend& backend, const Convolution& conv, const Wave& wave,
+                      const AlignedRows& features, const AlignedRows& gradient);
 
 }  // namespace tfsc::cuda

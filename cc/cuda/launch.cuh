@@ -7,11 +7,21 @@
 
 #include "cc/cuda/backend.h"
 
+// Without __grid_constant__, each thread would copy an argument that holds an array to local
+// memory.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define TFSC_GRID_CONSTANT const
+#else
+#define TFSC_GRID_CONSTANT const __grid_constant__
+#endif
+
 namespace tfsc::cuda {
 
 constexpr int kWarp = 32;
 constexpr int kThreads = 256;
 constexpr unsigned kAllLanes = ~0u;
+// What every GPU gives a block without being asked. Two such blocks fit a multiprocessor of sm_86.
+constexpr int kMostSharedBytes = 48 << 10;
 
 extern __shared__ __align__(128) unsigned char shared_memory[];
 
@@ -40,10 +50,6 @@ void Launch(CudaBackend& backend, const char* name, void (*kernel)(Parameters...
             const Arguments&... arguments) {
   if (grid.blocks == 0) return;
   if (grid.blocks > kInt32Max) throw std::runtime_error("CUDA: the job needs too many blocks.");
-  if (grid.shared_bytes > 48 << 10) {
-    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               grid.shared_bytes));
-  }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(grid.blocks);
   config.blockDim = dim3(grid.threads);
@@ -52,10 +58,9 @@ void Launch(CudaBackend& backend, const char* name, void (*kernel)(Parameters...
   Observed(backend, name, [&] { return cudaLaunchKernelEx(&config, kernel, arguments...); });
 }
 
-// Without __grid_constant__, each thread would copy a body that holds an array to local memory.
 template <class Body>
 __global__ void __launch_bounds__(kThreads)
-    ForEachKernel(int64_t count, const __grid_constant__ Body body) {
+    ForEachKernel(int64_t count, TFSC_GRID_CONSTANT Body body) {
   const int64_t i = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (i < count) body(i);
 }
@@ -85,10 +90,10 @@ void ForEachCell(CudaBackend& backend, int64_t rows, int64_t columns, int step, 
       name);
 }
 
-// Every lane gets the same bits.
+// Over the lanes that are a multiple of `step` apart. Each of them gets the same bits.
 template <class T>
-__device__ T WarpSum(T value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+__device__ T WarpSum(T value, int step = 1) {
+  for (int distance = kWarp / 2; distance >= step; distance /= 2) {
     value += __shfl_xor_sync(kAllLanes, value, distance);
   }
   return value;

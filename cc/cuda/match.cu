@@ -38,35 +38,36 @@ struct SomeRuns {
   KeyedRun<Key> runs[kMost];
 };
 
+// The same launch starts the table's columns.
 template <class Key>
-Array<Key> SortedKeys(CudaBackend& backend, const CoordinateSet& set,
-                      const KeyPacker<Key>& packer) {
+Array<Key> SortedKeys(CudaBackend& backend, const CoordinateSet& set, const KeyPacker<Key>& packer,
+                      const UnsortedTable::View& table) {
   const Array<Key> keys(backend, set.size);
-  const int64_t columns = set.columns();
-  ForEach(backend, set.size,
+  const int64_t size = set.size, columns = set.columns();
+  ForEach(backend, std::max(size, table.count),
           [=, cells = set.sorted_cells.data(), to = keys.data()] __device__(int64_t i) {
-            to[i] = packer.Pack(cells + i * columns);
+            if (i < size) to[i] = packer.Pack(cells + i * columns);
+            if (i < table.count) table.Start(i);
           });
   return keys;
 }
 
 template <class Key>
-Table SearchIntoTable(CudaBackend& backend, const Search<Key>& search,
-                      const std::vector<KeyedRun<Key>>& runs, int64_t volume,
-                      const Array<int32_t>& out_rows) {
-  const Array<int32_t> cells(backend, volume * search.outputs);
+void SearchIntoTable(CudaBackend& backend, const Search<Key>& search,
+                     const std::vector<KeyedRun<Key>>& runs, const UnsortedTable::View& table) {
   for (size_t first = 0; first < runs.size(); first += SomeRuns<Key>::kMost) {
     SomeRuns<Key> some{};
     const int64_t count = std::min<size_t>(runs.size() - first, SomeRuns<Key>::kMost);
     std::copy_n(runs.begin() + first, count, some.runs);
-    ForEachCell(backend, count, search.outputs, 1,
-                [=, to = cells.data()] __device__(int64_t run, int64_t n) {
-                  search(n, some.runs[run], [&](int element, int32_t input) {
-                    to[element * search.outputs + n] = input;
-                  });
-                });
+    ForEachCell(backend, count, search.outputs, 1, [=] __device__(int64_t run, int64_t n) {
+      uint32_t bits = 0;
+      search(n, some.runs[run], [&](int element, int32_t input) {
+        table.Cell(element, n) = input;
+        if (input >= 0) bits |= table.BitOf(element);
+      });
+      table.Mark(n, bits);
+    });
   }
-  return SortTable(backend, cells, volume, out_rows);
 }
 
 // Searches twice, so that memory follows the pairs and not the kernel's volume.
@@ -110,7 +111,10 @@ std::shared_ptr<const ConvPlan> MatchKeys(CudaBackend& backend, const Coordinate
   for (const Run& run : FindRuns(offsets, volume, in.rank())) {
     runs.push_back({packer.Step(&offsets[run.first_element * in.rank()]), run});
   }
-  const Array<Key> in_keys = SortedKeys(backend, in, packer.Scaled(lattice.in_factor));
+  const bool fits = Table::Fits(volume, out.size);
+  const UnsortedTable table(backend, volume, fits ? out.size : 0);
+  const Array<Key> in_keys =
+      SortedKeys(backend, in, packer.Scaled(lattice.in_factor), table.view());
   const Search<Key> search{in.size,
                            out.size,
                            in.columns(),
@@ -118,12 +122,12 @@ std::shared_ptr<const ConvPlan> MatchKeys(CudaBackend& backend, const Coordinate
                            in.sorted_rows.data(),
                            out.sorted_cells.data(),
                            packer.Scaled(lattice.out_factor)};
-  if (!Table::Fits(volume, out.size)) {
+  if (!fits) {
     return std::make_shared<Plan>(SearchIntoLists(backend, search, runs, out.sorted_rows.data()),
                                   volume);
   }
-  return std::make_shared<Plan>(SearchIntoTable(backend, search, runs, volume, out.sorted_rows),
-                                volume, in.size, out.size);
+  SearchIntoTable(backend, search, runs, table.view());
+  return std::make_shared<Plan>(table.Sort(backend, out.sorted_rows), volume, in.size, out.size);
 }
 
 }  // namespace

@@ -1,15 +1,15 @@
 // Batch normalisation. Sums over rows are taken by fixed blocks, which are then added in float64.
-#include "cc/cuda/launch.cuh"
 #include "cc/cuda/normalization.cuh"
+
+#include "cc/cuda/cooperation.cuh"
+#include "cc/cuda/spread.cuh"
 
 namespace tfsc::cuda {
 namespace {
 
 struct Blocking {
-  __device__ int64_t Begin(int64_t block) const { return block * rows_per_block; }
-  __device__ int64_t End(int64_t block) const { return std::min(rows, Begin(block + 1)); }
-
-  int64_t rows, channels, rows_per_block, row_blocks;
+  int64_t rows, channels, rows_per_block;
+  unsigned row_blocks;
   int width;  // threads across a block's channels; a power of two
 };
 
@@ -18,138 +18,137 @@ struct Share {
   int64_t begin, end, first, step, channel;
 };
 
-// Each channel's K sums over one block.
-template <class Wide, int N, int K>
+// K plain sums of one channel.
+template <class Wide, int K>
 struct Sums {
-  __device__ Pack<Wide, N>& operator[](int k) { return packs[k]; }
-  Pack<Wide, N> packs[K];
+  using Total = Sums<double, K>;
+
+  __device__ void Add(const Sums& other) {
+    for (int k = 0; k < K; ++k) of[k] += other.of[k];
+  }
+
+  __device__ Total Widened() const {
+    Total total;
+    for (int k = 0; k < K; ++k) total.of[k] = of[k];
+    return total;
+  }
+
+  Wide of[K];
 };
 
-// `parts` is [channels, K, row blocks].
-template <class Wide, int N, int K, class Sum>
-__global__ void __launch_bounds__(kThreads) SumBlocks(Blocking shape, Sum sum, Wide* parts) {
+// Leaves the block's totals in its first `width` threads.
+template <class Sum, int N>
+__device__ __forceinline__ void AddUpBlock(Sum (&own)[N], int width) {
+  Sum* const all = reinterpret_cast<Sum*>(shared_memory);
   const int thread = threadIdx.x;
-  const int64_t block = blockIdx.x % shape.row_blocks, begin = shape.Begin(block);
-  const int64_t channel = (blockIdx.x / shape.row_blocks * shape.width + thread % shape.width) * N;
-  Sums<Wide, N, K> own{};
-  if (channel < shape.channels) {
-    sum(Share{begin, shape.End(block), begin + thread / shape.width, kThreads / shape.width,
-              channel},
-        own);
-  }
-
-  auto* const all = reinterpret_cast<Sums<Wide, N, K>*>(shared_memory);
-  for (int half = kThreads / 2; half >= shape.width; half /= 2) {
-    if (thread >= half && thread < 2 * half) all[thread] = own;
-    __syncthreads();
-    for (int i = 0; i < K * N && thread < half; ++i) {
-      own[i / N][i % N] += all[thread + half][i / N][i % N];
+  for (int half = kThreads / 2; half >= width; half /= 2) {
+    for (int i = 0; i < N && thread >= half && thread < 2 * half; ++i) {
+      all[i * kThreads + thread] = own[i];
     }
-  }
-  if (thread >= shape.width || channel >= shape.channels) return;
-  for (int i = 0; i < K * N; ++i) {
-    parts[((channel + i % N) * K + i / N) * shape.row_blocks + block] = own[i / N][i % N];
+    __syncthreads();
+    for (int i = 0; i < N && thread < half; ++i) own[i].Add(all[i * kThreads + thread + half]);
   }
 }
 
-// One channel's sums over each block, as a whole warp reads them.
-template <class Wide>
-struct Parts {
-  __device__ double At(int k, int64_t block) const { return values[k * shape.row_blocks + block]; }
+// `parts` is [row blocks, channels]. Of the blocks that share channels, the last adds them up.
+template <class Sum, int N, class Take, class Finish>
+__global__ void __launch_bounds__(kThreads)
+    SumBlocks(Blocking shape, Take take, Finish finish, Sum* parts, Counters* counters) {
+  const int lane = threadIdx.x / shape.width, lanes = kThreads / shape.width;
+  const int64_t block = blockIdx.x % shape.row_blocks, owner = blockIdx.x / shape.row_blocks;
+  const int64_t channel = (owner * shape.width + threadIdx.x % shape.width) * N;
+  const int64_t begin = block * shape.rows_per_block;
+  const int64_t end = std::min(shape.rows, begin + shape.rows_per_block);
+  const bool exists = channel < shape.channels;
+  Sum own[N] = {};
+  if (exists && begin < end) take(Share{begin, end, begin + lane, lanes, channel}, own);
+  AddUpBlock(own, shape.width);
 
-  template <class Term>
-  __device__ double Total(const Term& term) const {
-    double total = 0;
-    for (int64_t block = lane; block < shape.row_blocks; block += kWarp) total += term(block);
-    return WarpSum(total);
+  typename Sum::Total totals[N] = {};
+  if (shape.row_blocks == 1) {
+    for (int i = 0; i < N; ++i) totals[i] = own[i].Widened();
+  } else {
+    Sum* const column = parts + channel;
+    for (int i = 0; i < N && exists && lane == 0; ++i) column[block * shape.channels + i] = own[i];
+    if (!IsLastToArrive(counters->arrivals + owner, shape.row_blocks)) return;
+    for (unsigned other = lane; other < shape.row_blocks && exists; other += lanes) {
+      for (int i = 0; i < N; ++i) {
+        totals[i].Add(LoadFresh(column + other * shape.channels + i).Widened());
+      }
+    }
+    AddUpBlock(totals, shape.width);
   }
+  for (int i = 0; i < N && exists && lane == 0; ++i) finish(channel + i, totals[i]);
+}
 
-  __device__ double TotalOf(int k) const {
-    return Total([&](int64_t block) { return At(k, block); });
-  }
-
-  Blocking shape;
-  const Wide* values;
-  int lane;
-};
-
-// Calls sum(share, sums) in each thread, and then finish(channel, parts) in a warp for each
-// channel.
-template <class Wide, int N, int K, class Sum, class Finish>
-void SumColumns(CudaBackend& backend, int64_t rows, int64_t channels, const Sum& sum,
+// Calls take(share, sums) in each thread, and then finish(channel, total) for each channel.
+template <class Sum, int N, class Take, class Finish>
+void SumColumns(CudaBackend& backend, int64_t rows, int64_t channels, const Take& take,
                 const Finish& finish, const char* name = __builtin_FUNCTION()) {
+  // Narrow and few enough that the last block has little to add.
+  constexpr int kMostChannels = 32, kMostRowBlocks = 256;
   int width = 1;
-  while (width < kWarp && width * N < channels) width *= 2;
-  const int64_t rows_per_block = std::max<int64_t>(4 * kThreads / width, CeilDiv(rows, 1024));
-  const Blocking shape{rows, channels, rows_per_block, CeilDiv(rows, rows_per_block), width};
-  const Array<Wide> parts(backend, channels * K * shape.row_blocks);
-  Launch(backend, name, SumBlocks<Wide, N, K, Sum>,
-         {shape.row_blocks * CeilDiv(channels, width * N), kThreads,
-          kThreads * sizeof(Sums<Wide, N, K>)},
-         shape, sum, parts.data());
-  ForEachWarp(backend, channels, [=, from = parts.data()] __device__(int64_t channel, int lane) {
-    finish(channel, Parts<Wide>{shape, from + channel * K * shape.row_blocks, lane});
-  });
+  while (width * N < std::min<int64_t>(channels, kMostChannels)) width *= 2;
+  const int64_t owners = CeilDiv(channels, width * N);
+  const int64_t rows_per_block = std::max<int64_t>(
+      4 * kThreads / width, CeilDiv(rows, owners <= Counters::kArrivals ? kMostRowBlocks : 1));
+  const unsigned row_blocks = std::max<int64_t>(CeilDiv(rows, rows_per_block), 1);
+  const Array<Sum> parts(backend, row_blocks * channels);
+  Launch(backend, name, SumBlocks<Sum, N, Take, Finish>,
+         {row_blocks * owners, kThreads, kThreads * N * sizeof(typename Sum::Total)},
+         Blocking{rows, channels, rows_per_block, row_blocks, width}, take, finish, parts.data(),
+         backend.counters());
 }
 
 template <class T, int N>
 void ColumnSumsAs(Pack<T, N>, CudaBackend& backend, const void* features, int64_t rows,
                   int64_t channels, void* results) {
   using Wide = WideOf<T>;
-  SumColumns<Wide, N, 1>(
+  SumColumns<Sums<Wide, 1>, N>(
       backend, rows, channels,
-      [=] __device__(const Share& share, Sums<Wide, N, 1>& sums) {
+      [=] __device__(const Share& share, Sums<Wide, 1>* sums) {
         for (int64_t row = share.first; row < share.end; row += share.step) {
           const auto x = Load<N>(static_cast<const T*>(features) + row * channels + share.channel);
-          for (int i = 0; i < N; ++i) sums[0][i] += x[i];
+          for (int i = 0; i < N; ++i) sums[i].of[0] += x[i];
         }
       },
-      [=] __device__(int64_t c, const Parts<Wide>& parts) {
-        const double sum = parts.TotalOf(0);
-        if (parts.lane == 0) static_cast<Wide*>(results)[c] = sum;
+      [=] __device__(int64_t c, const Sums<double, 1>& total) {
+        static_cast<Wide*>(results)[c] = total.of[0];
       });
 }
 
-// In one pass. A block sums deviations from the mean of its first rows, so that a large mean cannot
-// swamp a small variance.
+template <class Wide>
+struct MomentsWriter {
+  __device__ void operator()(int64_t c, const Spread<double>& total) const {
+    const double count = total.count > 0 ? total.count : 1, shift = total.deviations / count;
+    static_cast<Wide*>(mean)[c] = total.center + shift;
+    static_cast<Wide*>(variance)[c] = Relu(total.squares / count - shift * shift);
+  }
+
+  void *mean, *variance;
+};
+
+// In one pass. A block is measured from the mean of its first rows.
 template <class T, int N>
 void MomentsAs(Pack<T, N>, CudaBackend& backend, const Normalization& job, void* mean,
                void* variance) {
   using Wide = WideOf<T>;
-  constexpr int kCenter = 0, kDeviations = 1, kSquares = 2, kFirstRows = 8;
+  constexpr int kFirstRows = 8;
   const Norm<T> norm{job};
-  const double rows = std::max<int64_t>(job.rows, 1);
-  SumColumns<Wide, N, 3>(
+  SumColumns<Spread<Wide>, N>(
       backend, job.rows, job.channels,
-      [=] __device__(const Share& share, Sums<Wide, N, 3>& sums) {
+      [=] __device__(const Share& share, Spread<Wide>* spreads) {
         const T* const column = norm.Features() + share.channel;
-        Pack<Wide, N> center{};
         for (int n = 0; n < kFirstRows; ++n) {
           const auto x = Load<N>(column + std::min(share.begin + n, share.end - 1) * norm.channels);
-          for (int i = 0; i < N; ++i) center[i] += x[i] / kFirstRows;
+          for (int i = 0; i < N; ++i) spreads[i].center += x[i] / kFirstRows;
         }
-        if (share.first == share.begin) sums[kCenter] = center;
         for (int64_t row = share.first; row < share.end; row += share.step) {
           const auto x = Load<N>(column + row * norm.channels);
-          for (int i = 0; i < N; ++i) {
-            sums[kDeviations][i] += x[i] - center[i];
-            sums[kSquares][i] += (x[i] - center[i]) * (x[i] - center[i]);
-          }
+          for (int i = 0; i < N; ++i) spreads[i].Take(x[i]);
         }
       },
-      [=] __device__(int64_t c, const Parts<Wide>& parts) {
-        const auto size = [&](int64_t b) { return parts.shape.End(b) - parts.shape.Begin(b); };
-        const double average = parts.Total([&](int64_t b) {
-          return size(b) * parts.At(kCenter, b) + parts.At(kDeviations, b);
-        }) / rows;
-        const double squares = parts.Total([&](int64_t b) {
-          const double shift = parts.At(kCenter, b) - average;
-          return parts.At(kSquares, b) + shift * (2 * parts.At(kDeviations, b) + size(b) * shift);
-        });
-        if (parts.lane != 0) return;
-        static_cast<Wide*>(mean)[c] = average;
-        static_cast<Wide*>(variance)[c] = Relu(squares / rows);
-      });
+      MomentsWriter<Wide>{mean, variance});
 }
 
 template <class T, int N>
@@ -157,8 +156,9 @@ void NormalizeAs(Pack<T, N>, CudaBackend& backend, const Normalization& job, voi
   const Norm<T> norm{job};
   ForEachCell(backend, job.rows, job.channels, N, [=] __device__(int64_t row, int64_t c) {
     const int64_t at = row * norm.channels + c;
-    Store(norm.Apply(Load<N>(norm.Features() + at), c, norm.template Residual<N>(row, c)),
-          static_cast<T*>(output) + at);
+    Pack<WideOf<T>, N> x[] = {Load<N>(norm.Features() + at)};
+    norm.Apply(x, {row}, c);
+    Store(x[0], static_cast<T*>(output) + at);
   });
 }
 
@@ -168,8 +168,9 @@ __device__ Pack<WideOf<T>, N> Upstream(const Norm<T>& norm, const NormalizationG
                                        const Pack<WideOf<T>, N>& x, int64_t at, int64_t c) {
   auto g = Load<N>(static_cast<const T*>(gradient.output_gradient) + at);
   if (!norm.relu) return g;
-  const auto y = norm.Normalized(x, c);
-  for (int i = 0; i < N; ++i) g[i] = y[i] > 0 ? g[i] : 0;
+  Pack<WideOf<T>, N> y[] = {x};
+  norm.Normalize(y, c);
+  for (int i = 0; i < N; ++i) g[i] = y[0][i] > 0 ? g[i] : 0;
   return g;
 }
 
@@ -181,23 +182,22 @@ void NormalizeBackwardAs(Pack<T, N>, CudaBackend& backend, const Normalization& 
   const Array<Wide> vectors(backend, 2 * job.channels);
   Wide *const shifts = vectors.data(), *const slopes = shifts + job.channels;
   const Wide* const means = static_cast<const Wide*>(job.mean);
-  SumColumns<Wide, N, 2>(
+  SumColumns<Sums<Wide, 2>, N>(
       backend, job.rows, job.channels,
-      [=] __device__(const Share& share, Sums<Wide, N, 2>& sums) {
+      [=] __device__(const Share& share, Sums<Wide, 2>* sums) {
         const auto mean = Load<N>(means + share.channel);
         for (int64_t row = share.first; row < share.end; row += share.step) {
           const int64_t at = row * norm.channels + share.channel;
           const auto x = Load<N>(norm.Features() + at);
           const auto g = Upstream<T, N>(norm, gradient, x, at, share.channel);
           for (int i = 0; i < N; ++i) {
-            sums[0][i] += g[i];
-            sums[1][i] += g[i] * (x[i] - mean[i]);
+            sums[i].of[0] += g[i];
+            sums[i].of[1] += g[i] * (x[i] - mean[i]);
           }
         }
       },
-      [=] __device__(int64_t c, const Parts<Wide>& parts) {
-        const double sum = parts.TotalOf(0), product = parts.TotalOf(1);
-        if (parts.lane != 0) return;
+      [=] __device__(int64_t c, const Sums<double, 2>& total) {
+        const double sum = total.of[0], product = total.of[1];
         const double inverse =
             InverseRoot(static_cast<const Wide*>(norm.variance)[c] + norm.epsilon);
         const bool through = gradient.through_statistics && norm.rows > 0;
@@ -218,6 +218,18 @@ void NormalizeBackwardAs(Pack<T, N>, CudaBackend& backend, const Normalization& 
 }
 
 }  // namespace
+
+void JoinSpreads(CudaBackend& backend, const Array<Spread<float>>& spreads, int64_t channels,
+                 void* mean, void* variance) {
+  SumColumns<Spread<float>, 1>(
+      backend, spreads.size() / channels, channels,
+      [=, from = spreads.data()] __device__(const Share& share, Spread<float>* joined) {
+        for (int64_t row = share.first; row < share.end; row += share.step) {
+          joined->Add(from[row * channels + share.channel]);
+        }
+      },
+      MomentsWriter<float>{mean, variance});
+}
 
 void CudaBackend::ColumnSums(FloatType type, const void* features, int64_t rows, int64_t channels,
                              void* sums) {

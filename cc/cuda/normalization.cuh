@@ -12,7 +12,7 @@ inline bool CanPack(const Normalization& job) {
                  {job.features, job.mean, job.variance, job.gamma, job.beta, job.residual});
 }
 
-// A job with its arrays typed. Each method takes N channels from channel `c` on.
+// A job with its arrays typed. Each method takes N channels from channel `c` on, of R rows.
 template <class T>
 struct Norm : Normalization {
   using Wide = WideOf<T>;
@@ -33,26 +33,24 @@ struct Norm : Normalization {
   }
 
   // Before the residual and the ReLU. Left to itself, the compiler might fuse in one kernel only.
-  template <int N>
-  __device__ Pack<Wide, N> Normalized(Pack<Wide, N> x, int64_t c) const {
-    if (!mean) return x;
+  template <int R, int N>
+  __device__ __forceinline__ void Normalize(Pack<Wide, N> (&x)[R], int64_t c) const {
+    if (!mean) return;
     const Pack<Wide, N> center = Part<N>(mean, c), scale = Scale<N>(c), shift = Part<N>(beta, c);
-    for (int i = 0; i < N; ++i) x[i] = MultiplyAdd(x[i] - center[i], scale[i], shift[i]);
-    return x;
+    for (auto& row : x) {
+      for (int i = 0; i < N; ++i) row[i] = MultiplyAdd(row[i] - center[i], scale[i], shift[i]);
+    }
   }
 
-  template <int N>
-  __device__ Pack<Wide, N> Residual(int64_t row, int64_t c) const {
-    return residual ? Load<N>(static_cast<const T*>(residual) + row * channels + c)
-                    : Pack<Wide, N>{};
-  }
-
-  template <int N>
-  __device__ Pack<Wide, N> Apply(Pack<Wide, N> x, int64_t c, const Pack<Wide, N>& added) const {
-    x = Normalized(x, c);
-    for (int i = 0; i < N && residual; ++i) x[i] = Wide(T(x[i])) + added[i];
-    for (int i = 0; i < N && relu; ++i) x[i] = Relu(x[i]);
-    return x;
+  template <int R, int N, class Index>
+  __device__ __forceinline__ void Apply(Pack<Wide, N> (&x)[R], const Index (&rows)[R],
+                                        int64_t c) const {
+    Normalize(x, c);
+    for (int r = 0; r < R && residual; ++r) {
+      const auto added = Load<N>(static_cast<const T*>(residual) + rows[r] * channels + c);
+      for (int i = 0; i < N; ++i) x[r][i] = Wide(T(x[r][i])) + added[i];
+    }
+    for (int i = 0; i < R * N && relu; ++i) x[i / N][i % N] = Relu(x[i / N][i % N]);
   }
 };
 

@@ -28,12 +28,16 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T values[N];
 };
 
-template <int N, class T>
-__device__ Pack<WideOf<T>, N> Load(const T* from) {
-  const Pack<T, N> stored = *reinterpret_cast<const Pack<T, N>*>(from);
+template <class T, int N>
+__device__ Pack<WideOf<T>, N> Widened(const Pack<T, N> stored) {
   Pack<WideOf<T>, N> wide;
   for (int i = 0; i < N; ++i) wide[i] = WideOf<T>(stored[i]);
   return wide;
+}
+
+template <int N, class T>
+__device__ Pack<WideOf<T>, N> Load(const T* from) {
+  return Widened(*reinterpret_cast<const Pack<T, N>*>(from));
 }
 
 template <int N, class T>

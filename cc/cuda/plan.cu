@@ -7,20 +7,24 @@ namespace {
 std::optional<Table> TableFromLists(CudaBackend& backend, const Lists& lists, int64_t volume) {
   const ListsView given(lists);
   if (!Table::Fits(volume, given.outputs)) return std::nullopt;
-  const Array<int32_t> entries(backend, volume * given.outputs);
-  backend.Fill(entries.data(), 0xFF, entries.size() * sizeof(int32_t));
+  const UnsortedTable entries(backend, volume, given.outputs);
   const int64_t repeat =
-      FindFirst(backend, given.outputs, [=, to = entries.data()] __device__(int64_t row) {
+      FindFirst(backend, given.outputs, [=, to = entries.view()] __device__(int64_t row) {
+        for (int element = 0; element < volume; ++element) to.Cell(element, row) = -1;
+        uint32_t bits = 0;
         for (int64_t entry = given.splits[row]; entry < given.splits[row + 1]; ++entry) {
-          int32_t& cell = to[given.Element(entry) * given.outputs + row];
+          int32_t& cell = to.Cell(given.Element(entry), row);
           if (cell >= 0) return true;
           cell = entry;
+          bits |= to.BitOf(given.Element(entry));
         }
+        to.Start(row);
+        to.Mark(row, bits);
         return false;
       });
   if (repeat >= 0) return std::nullopt;
 
-  Table table = SortTable(backend, entries, volume, {});
+  Table table = entries.Sort(backend, {});
   table.edges = Array<int32_t>(backend, table.inputs.size());
   int32_t *const inputs = table.inputs.data(), *const edges = table.edges.data();
   ForEach(backend, table.inputs.size(), [=] __device__(int64_t place) {
@@ -155,13 +159,13 @@ std::shared_ptr<const ConvPlan> CudaBackend::IdentityPlan(int64_t rows) {
   const Array<int32_t> slots(*this, tiles * kTileRows), own_rows(slots.block(), rows);
   const Table table{slots, slots, {}, {*this, tiles}, {*this, tiles}, {}, {}};
   const Pairs pairs{{*this, 2}, own_rows, own_rows, {}};
-  ActiveElement* const active = table.active.data();
+  int32_t* const active = table.active.data();
   int32_t *const row_of = slots.data(), *const active_counts = table.active_counts.data();
   ForEach(*this, slots.size(), [=, splits = pairs.splits.data()] __device__(int64_t slot) {
     row_of[slot] = slot < rows ? slot : -1;
     if (slot < 2) splits[slot] = slot * rows;
     if (slot % kTileRows != 0) return;
-    active[slot / kTileRows] = {0, BandsOf(rows - slot)};
+    active[slot / kTileRows] = 0;
     active_counts[slot / kTileRows] = 1;
   });
   return std::make_shared<Plan>(table, pairs, rows);

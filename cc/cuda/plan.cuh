@@ -24,6 +24,7 @@ class Plan final : public ConvPlan {
   // Of one element, through which each of `rows` reads itself.
   Plan(Table table, Pairs pairs, int64_t rows);
 
+  int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }
 
   const Lists& GetLists(CudaBackend& backend) const;

@@ -6,13 +6,6 @@
 namespace tfsc::cuda {
 namespace {
 
-// Neighbours in Gray order differ in one bit, where those in binary order may differ in all. The
-// complement puts busy tiles first, so that light ones fill the end of a launch.
-__device__ uint32_t GrayKey(uint32_t mask) {
-  for (int shift = 1; shift < 32; shift *= 2) mask ^= mask >> shift;
-  return ~mask;
-}
-
 struct BitRanking {
   int counts[kThreads / kWarp][32];
   int totals[32], places[32];
@@ -56,34 +49,8 @@ __global__ void __launch_bounds__(kThreads)
     const uint32_t mask = masks[column];
     uint32_t moved = 0;
     for (int bit = 0; bit < bits; ++bit) moved |= (mask >> bit & 1) << ranking.places[bit];
-    keys[column] = GrayKey(moved);
+    keys[column] = ~UnsortedTable::GrayRank(moved);
   }
-}
-
-Array<int32_t> OrderOfColumns(CudaBackend& backend, const Array<int32_t>& cells, int volume) {
-  const int64_t count = cells.size() / volume;
-  if (volume == 1) return Iota(backend, count);
-  // Past 32 elements, neighbouring ones share a bit. With few, each mask fills tiles of its own.
-  const int bits = std::min(volume, 32);
-  const bool by_rarity = volume > 8;
-  const Array<uint32_t> masks(backend, count);
-  const Array<int32_t> columns(backend, count);
-  ForEach(backend, count,
-          [=, from = cells.data(), to = masks.data(),
-           columns = columns.data()] __device__(int64_t column) {
-            uint32_t mask = 0;
-            for (int element = 0; element < volume; ++element) {
-              if (from[element * count + column] >= 0) mask |= 1u << element * bits / volume;
-            }
-            to[column] = by_rarity ? mask : GrayKey(mask);
-            columns[column] = column;
-          });
-  if (!by_rarity) return SortPairs(backend, masks, columns, bits).values;
-  const Array<uint32_t> keys(backend, count);
-  Launch(backend, "KeysByRarity", KeysByRarity,
-         {CeilDiv(count, 4 * kThreads), kThreads, sizeof(BitRanking)}, masks.data(), count, bits,
-         keys.data());
-  return SortPairs(backend, keys, columns, bits).values;
 }
 
 struct TileFilling {
@@ -91,15 +58,14 @@ struct TileFilling {
   int volume;
   int64_t count;
   int32_t *rows, *inputs;
-  ActiveElement* active;
-  int32_t* active_counts;
+  int32_t *active, *active_counts;
   uint32_t* present;
   int64_t* present_counts;
 };
 
 // A block fills one tile, and a warp one band. Shared memory has a flag for each element and band.
 __global__ void __launch_bounds__(kTileRows) FillTiles(TileFilling job) {
-  static_assert(kBandRows == kWarp);
+  static_assert(kBandRows == kWarp && kBands == sizeof(uint32_t));
   constexpr int kAtOnce = 8;  // loads in flight
   const int64_t tile = blockIdx.x, slot = tile * kTileRows + threadIdx.x;
   const int64_t slots = int64_t{gridDim.x} * kTileRows;
@@ -133,13 +99,10 @@ __global__ void __launch_bounds__(kTileRows) FillTiles(TileFilling job) {
   if (band != 0) return;
   int used = 0;
   for (int element = lane; element - lane < job.volume; element += kWarp) {
-    uint16_t bands = 0;
-    for (int b = 0; b < kBands && element < job.volume; ++b) {
-      bands |= shared_memory[element * kBands + b] << b;
-    }
-    const uint32_t kept = __ballot_sync(kAllLanes, bands != 0);
+    const bool has = element < job.volume && reinterpret_cast<uint32_t*>(shared_memory)[element];
+    const uint32_t kept = __ballot_sync(kAllLanes, has);
     const int place = used + __popc(kept & ((1u << lane) - 1));
-    if (bands != 0) job.active[tile * job.volume + place] = {uint16_t(element), bands};
+    if (has) job.active[tile * job.volume + place] = element;
     used += __popc(kept);
   }
   if (lane == 0) job.active_counts[tile] = used;
@@ -147,11 +110,22 @@ __global__ void __launch_bounds__(kTileRows) FillTiles(TileFilling job) {
 
 }  // namespace
 
-Table SortTable(CudaBackend& backend, const Array<int32_t>& cells, int64_t volume,
-                const Array<int32_t>& rows) {
-  const int64_t count = cells.size() / volume, tiles = CeilDiv(count, kTileRows);
+Array<int32_t> UnsortedTable::OrderOfColumns(CudaBackend& backend) const {
+  if (volume_ == 1) return columns_;
+  const int64_t count = masks_.size();
+  const int bits = std::min(volume_, 32);
+  if (!IsSortedByRarity(volume_)) return SortPairs(backend, masks_, columns_, bits).values;
+  const Array<uint32_t> keys(backend, count);
+  Launch(backend, "KeysByRarity", KeysByRarity,
+         {CeilDiv(count, 4 * kThreads), kThreads, sizeof(BitRanking)}, masks_.data(), count, bits,
+         keys.data());
+  return SortPairs(backend, keys, columns_, bits).values;
+}
+
+Table UnsortedTable::Sort(CudaBackend& backend, const Array<int32_t>& rows) const {
+  const int64_t volume = volume_, count = masks_.size(), tiles = CeilDiv(count, kTileRows);
   const int64_t words = volume * tiles * kBands + 1;
-  const Array<int32_t> order = OrderOfColumns(backend, cells, volume);
+  const Array<int32_t> order = OrderOfColumns(backend);
   const Table table{{backend, tiles * kTileRows},
                     {backend, volume * tiles * kTileRows},
                     {},
@@ -159,10 +133,11 @@ Table SortTable(CudaBackend& backend, const Array<int32_t>& cells, int64_t volum
                     {backend, tiles},
                     {backend, words},
                     {backend, words}};
-  Launch(backend, "FillTiles", FillTiles, {tiles, kTileRows, size_t(volume * kBands)},
-         TileFilling{cells.data(), order.data(), rows.data(), int(volume), count, table.rows.data(),
-                     table.inputs.data(), table.active.data(), table.active_counts.data(),
-                     table.present.data(), table.present_counts.data()});
+  Launch(
+      backend, "FillTiles", FillTiles, {tiles, kTileRows, size_t(volume * kBands)},
+      TileFilling{cells_.data(), order.data(), rows.data(), int(volume), count, table.rows.data(),
+                  table.inputs.data(), table.active.data(), table.active_counts.data(),
+                  table.present.data(), table.present_counts.data()});
   return table;
 }
 

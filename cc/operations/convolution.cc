@@ -51,6 +51,11 @@ struct CheckedConvolution {
     job.filter_scale = x.Vector(*filter.scale, job.out_channels, "output channels");
   }
 
+  void SetBias(const Input& bias, bool relu) {
+    job.bias = x.OptionalVector(bias, job.out_channels, "output channels");
+    job.relu = relu;
+  }
+
   const LocalMap over;
   const Features x;
   Convolution job;
@@ -63,12 +68,30 @@ void Convolve(Backend& backend, const MapConvolution& given, const Filter& filte
   CheckedConvolution conv(backend, given);
   conv.SetFilter(filter);
   const int64_t rows = conv.over.outputs, channels = conv.job.out_channels;
-  conv.job.bias = conv.x.OptionalVector(epilogue.bias, channels, "output channels");
-  conv.job.relu = epilogue.relu;
+  conv.SetBias(epilogue.bias, epilogue.relu);
   const BatchNorm* const norm = epilogue.normalization ? &*epilogue.normalization : nullptr;
   const Normalization then = CheckNormalization(conv.x, rows, channels, norm, epilogue.ending);
   if (norm || epilogue.ending.residual || epilogue.ending.relu) conv.job.then = &then;
   backend.Convolve(conv.job, output.Allocate(conv.x.stored, {rows, channels}));
+}
+
+void ConvolveWithMoments(Backend& backend, const MapConvolution& given, const Filter& filter,
+                         const Input& bias, bool relu, const Input& given_mean,
+                         const Input& given_variance, const Output& output, const Output& mean,
+                         const Output& variance) {
+  CheckedConvolution conv(backend, given);
+  conv.SetFilter(filter);
+  conv.SetBias(bias, relu);
+  const int64_t rows = conv.over.outputs, channels = conv.job.out_channels;
+  conv.x.Vector(given_mean, channels, "channels");
+  conv.x.Vector(given_variance, channels, "channels");
+  void* const to = output.Allocate(conv.x.stored, {rows, channels});
+  if (rows == 0) {
+    mean.Repeat(backend, given_mean);
+    return variance.Repeat(backend, given_variance);
+  }
+  backend.ConvolveWithMoments(conv.job, rows, to, mean.Allocate(conv.x.wide, {channels}),
+                              variance.Allocate(conv.x.wide, {channels}));
 }
 
 void FilterGradient(Backend& backend, const MapConvolution& given, const Input& output_gradient,

@@ -134,7 +134,7 @@ std::shared_ptr<Map> MakeTableMap(Backend& backend, const Input& table, int64_t 
 }
 
 std::shared_ptr<Map> MakeIdentityMap(Backend& backend, int64_t rows) {
-  Require(rows >= 0 && rows <= kMaxRows, "features: expected at most ", kMaxRows, " rows.");
+  Require(rows >= 0 && rows <= kMaxRows, "rows: expected 0 to ", kMaxRows, ", but got ", rows, ".");
   return std::make_shared<Map>(backend.place(), rows);
 }
 

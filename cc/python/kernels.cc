@@ -10,6 +10,7 @@
 #include "cc/cpu/memory.h"
 #include "cc/cuda/backend.h"
 #include "cc/python/benchmark_parts.h"
+#include "tests/cuda/instructions.h"
 
 namespace tfsc {
 namespace {
@@ -29,13 +30,15 @@ std::shared_ptr<Backend> MakeCpu(int threads) {
   return {parts, &parts->backend};
 }
 
-std::shared_ptr<cuda::CudaBackend> MakeCuda(bool allow_tf32) {
+// Only the emulator takes a number for a stream. A new one makes it a GPU that is not yet set up.
+std::shared_ptr<cuda::CudaBackend> MakeCuda(bool allow_tf32, uintptr_t stream) {
   struct Parts {
     bool allow_tf32;
+    void* stream;
     cuda::PoolAllocator allocator{};
-    cuda::CudaBackend backend{allocator, nullptr, allow_tf32};
+    cuda::CudaBackend backend{allocator, stream, allow_tf32};
   };
-  const std::shared_ptr<Parts> parts(new Parts{allow_tf32});
+  const std::shared_ptr<Parts> parts(new Parts{allow_tf32, reinterpret_cast<void*>(stream)});
   return {parts, &parts->backend};
 }
 
@@ -80,8 +83,8 @@ void BindJobs(py::module_& module) {
   {
     using Job = Convolution;
     py::class_<Job>(module, "Convolution").FIELD(type).FIELD(in_channels).FIELD(out_channels)
-        .FIELD(groups).FIELD(features).FIELD(filter).FIELD(transpose_filter).FIELD(input_scale)
-        .FIELD(edge_scale).FIELD(output_scale).FIELD(bias).FIELD(relu).FIELD(then)
+        .FIELD(groups).FIELD(features).FIELD(filter).FIELD(transpose_filter).FIELD(filter_scale)
+        .FIELD(input_scale).FIELD(edge_scale).FIELD(output_scale).FIELD(bias).FIELD(relu).FIELD(then)
         .FIELD(scratch_bytes);
   }
   {
@@ -169,7 +172,7 @@ void BindPointJobs(py::module_& module) {
 void BindBackend(py::module_& module) {
   Shared<Backend>(module, "Backend")
       .def_static("cpu", MakeCpu)
-      .def_static("cuda", MakeCuda)
+      .def_static("cuda", MakeCuda, py::arg("allow_tf32"), py::arg("stream") = 0)
       .def("write", [](Backend& backend, const py::array& from,
                        void* to) { backend.CopyFromHost(from.data(), from.nbytes(), to); })
       .def("read", [](Backend& backend, const void* from,
@@ -184,6 +187,7 @@ void BindBackend(py::module_& module) {
       .def("widen_indices", [](Backend& backend, const Array<int32_t>& from,
                                const Array<int64_t>& to) { backend.WidenIndices(from, to.data()); })
       .def("convolve", &Backend::Convolve)
+      .def("convolve_with_moments", &Backend::ConvolveWithMoments)
       .def("filter_gradient", &Backend::FilterGradient)
       .def("edge_scale_gradient", &Backend::EdgeScaleGradient)
       .def("reduce", &Backend::Reduce)
@@ -214,9 +218,19 @@ void BindBackend(py::module_& module) {
 }
 
 void BindBenchmarkParts(py::module_& module) {
-  using cuda::CudaBackend;
+  using cuda::CudaBackend, cuda::Instruction;
+  py::enum_<Instruction>(module, "Instruction")
+      .value("m16n8k16_f16", Instruction::kFloat16)
+      .value("m16n8k8_f16", Instruction::kShallowFloat16)
+      .value("m16n8k16_bf16", Instruction::kBfloat16)
+      .value("m16n8k8_tf32", Instruction::kTf32)
+      .value("ldmatrix", Instruction::kLoadMatrices)
+      .value("ldmatrix_trans", Instruction::kLoadMatricesTransposed)
+      .value("load_word", Instruction::kLoadWord);
   py::class_<CudaBackend, Backend, std::shared_ptr<CudaBackend>>(module, "CudaBackend")
       .def("tile_multiply_adds", &CudaBackend::TileMultiplyAdds)
+      .def("target", &CudaBackend::target)
+      .def("run_instruction", cuda::RunInstruction)
       .def("copy_columns", cuda::CopyColumns)
       .def("relu_gradient", cuda::ReluGradient)
       .def("cross_entropy_gradient", cuda::CrossEntropyGradient)

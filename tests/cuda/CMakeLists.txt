@@ -7,7 +7,7 @@ endfunction()
 
 add_library(bindings OBJECT ${PROJECT_SOURCE_DIR}/cc/python/kernels.cc)
 target_link_libraries(bindings PRIVATE pybind11::module)
-file(GLOB benchmark_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cc/python/*.cu)
+file(GLOB benchmark_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cc/python/*.cu *.cu)
 
 if(TARGET tfsc_cuda)
   add_kernels_module(gpu ${benchmark_parts})
@@ -25,7 +25,8 @@ endif()
 
 add_library(emulation INTERFACE)
 target_include_directories(emulation INTERFACE emulator)
-target_compile_options(emulation INTERFACE
+# With -iquote, its cc/cuda/ptx.cuh comes before the real one.
+target_compile_options(emulation INTERFACE -iquote${CMAKE_CURRENT_SOURCE_DIR}/emulator
   -fno-sanitize=null,vptr,pointer-overflow,object-size -fno-strict-aliasing -Wno-unknown-pragmas)
 
 # Shared, so that a process has one set of devices, whichever libraries use them.
@@ -34,9 +35,10 @@ if(TFSC_SANITIZERS)
 else()
   set(memory emulator/protected_memory.cc)
 endif()
-set_source_files_properties(emulator/threads.cc PROPERTIES
-  COMPILE_OPTIONS "-fno-sanitize=all;-fcf-protection=none;-U_FORTIFY_SOURCE")
-add_library(emulator SHARED emulator/runtime.cc emulator/threads.cc ${memory})
+set_source_files_properties(emulator/threads.cc emulator/warp_instructions.cc PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-sanitize=all;-fno-semantic-interposition;-fcf-protection=none;-U_FORTIFY_SOURCE")
+add_library(emulator SHARED
+  emulator/runtime.cc emulator/threads.cc emulator/warp_instructions.cc ${memory})
 set_target_properties(emulator PROPERTIES CXX_VISIBILITY_PRESET default)
 target_link_libraries(emulator PUBLIC emulation)
 
@@ -44,7 +46,8 @@ list(APPEND cuda_sources ${benchmark_parts})
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 add_library(tfsc_emulated STATIC ${cuda_sources})
 if(NOT TFSC_SANITIZERS)
-  target_compile_options(tfsc_emulated PRIVATE -O2)  # -O3 builds more slowly, and runs no faster
+  # -O3 builds more slowly, and runs no faster. Folding equal functions gives GCC false warnings.
+  target_compile_options(tfsc_emulated PRIVATE -O2 -fno-ipa-icf)
 endif()
 target_link_libraries(tfsc_emulated PUBLIC emulator tfsc_core)
 add_kernels_module(emulated)
@@ -71,5 +74,5 @@ function(add_mutant name right wrong)
   target_link_libraries(${name} PRIVATE tfsc_emulated)
 endfunction()
 
-add_mutant(without_barrier "before it.\n      __syncthreads()" "before it.\n      ")
-add_mutant(off_by_one "at + i < count" "at + i <= count")
+add_mutant(without_barrier "__syncthreads();\n      useful =" "useful =")
+add_mutant(off_by_one "CopyAsync(to, from, exists)" "CopyAsync(to, from + kPieceBytes, exists)")

@@ -6,7 +6,7 @@ import unittest
 import _kernels
 import numpy as np
 import oracle
-from device import TYPES, Device, exact, filled, float_type, wide
+from device import TYPES, exact, filled, float_type, wide
 from emulation import counting
 from harness import EMULATED, Check, brute_force_lists, cloud_of, controls, cube
 
@@ -46,6 +46,14 @@ class Case:
         dw = dw.transpose(0, 2, 1)[in_group.transpose(0, 2, 1)]
         dw = dw.reshape(lists.volume, self.widths[1], -1).transpose(0, 2, 1)
         return [y, dx, dw, de][: 3 + ("edge" in self.scales)]
+
+    def forward(self, device):
+        """The plain convolution's job."""
+        self.map = self.make_map(device)
+        job = filled(self.map.start_convolution(device.backend, False), groups=self.groups)
+        job.type, (job.in_channels, job.out_channels) = float_type(self.dtype), self.widths
+        job.features = device.put(self.x, self.dtype)
+        return filled(job, filter=device.put(self.w, wide(self.dtype)))
 
     def run(self, device, scratch_bytes=2**62, fused=True):
         backend, dtype, map_ = device.backend, self.dtype, self.make_map(device)
@@ -111,19 +119,91 @@ class Convolutions(Check):
     def test_ragged_tile(self):
         self.check_case(self.on_line(400), "float16", (13, 33))
 
-    def test_every_tile_shape(self):
-        for dtype, tf32 in [(dtype, False) for dtype in TYPES] + [("float32", True)]:
-            for widths in [(4, 13), (32, 32), (33, 65), (64, 40), (72, 136), (100, 120)]:
+    def check_every_tile_shape(self, dtype, tf32, tensor_cores):
+        """Each width of the convolution's tiles, and of its filter gradient's."""
+        shapes = [(4, 13), (32, 32), (33, 65), (64, 40), (72, 88), (100, 120), (24, 136)]
+        for widths in shapes if tensor_cores else shapes[:4]:
+            with self.on_tensor_cores(tensor_cores):
                 self.check_case(self.on_line(140), dtype, widths, tf32, epilogue=widths[0] > 32)
 
-    def test_elements_shared_among_blocks(self):
+    def test_every_tile_shape(self):
+        for dtype, tf32 in [(dtype, False) for dtype in TYPES] + [("float32", True)]:
+            self.check_every_tile_shape(dtype, tf32, tf32 or "16" in dtype)
+
+    def test_steps_shared_among_blocks(self):
         for dtype in TYPES:
             self.check_case(self.on_voxels(150), dtype, (12, 20), epilogue=True)
-        self.check_case(self.on_voxels(60, size=2), "float16", (40, 8))
+        self.check_case(self.on_voxels(150), "float32", (12, 20), tf32=True, epilogue=True)
+        self.check_case(self.on_voxels(60, size=2), "float16", (72, 8))
         self.check_case(self.on_voxels(30, size=5, side=4), "float16", (12, 16))
-        self.check_case(self.on_voxels(140, rank=2, side=10), "float16", (12, 100), epilogue=True)
+        self.check_case(self.on_voxels(140, rank=2, side=10), "float16", (44, 100), epilogue=True)
+        self.check_case(self.on_voxels(3, side=40), "float16", (40, 8))  # most parts get no step
 
-    def test_bundled_elements(self):
+    def test_tiles_and_bands_without_a_pair(self):
+        lengths = np.r_[np.zeros(170, int), self.rng.integers(0, 3, 100)]
+        lists = self.random_lists(lengths, 50, 4, repeats=False)
+        self.check_case(
+            (lists, lambda device: device.list_map(lists)), "float16", (24, 8), epilogue=True
+        )
+
+    def test_tf32_rounds_to_the_nearest_and_keeps_nan(self):
+        case = Case(self.rng, self.on_voxels(8, size=1), "float32", (8, 8))
+        case.x[:], case.g[:], case.w[0] = 1 + 3 * 2**-12, 1, np.eye(8) * (1 + 3 * 2**-12)
+        case.x = np.float32(case.x)
+        case.x.view(np.uint32)[:2, 0] = 0x7FFFFFFF, 0x7F800001
+        y, dx, dw = case.run(self.gpu(tf32=True))
+        self.assertTrue(np.isnan(y[:2]).all() and np.isnan(dw[0, 0]).all())
+        np.testing.assert_array_equal(y[2:], (1 + 2**-10) ** 2)
+        np.testing.assert_array_equal(dx, 1 + 2**-10)
+        np.testing.assert_array_equal(dw[0, 1:], 8 * (1 + 2**-10))
+
+    def test_an_int8_filter(self):
+        for geometry, dtype, widths in [
+            (self.on_line(140), "float16", (12, 20)),
+            (self.on_line(40), "float32", (1, 1)),
+            (self.on_lists(repeats=True), "float32", (5, 3)),
+        ]:
+            case, device = Case(self.rng, geometry, dtype, widths), self.gpu()
+            levels = self.rng.integers(-127, 128, case.w.shape)
+            steps = 2.0 ** self.rng.integers(-9, -5, widths[1])
+            case.w, y = levels * steps, device.empty(case.g.shape, dtype)
+            job = filled(case.forward(device), filter=device.put(levels, "int8"))
+            device.backend.convolve(
+                filled(job, filter_scale=device.put(steps, "float32")), y.pointer
+            )
+            wanted = case.expected()[0]
+            margin = oracle.TOLERANCE[dtype] * np.abs(wanted).max()
+            np.testing.assert_allclose(y.numpy(), wanted, 0, margin)
+
+    def test_the_ending_measures_what_it_wrote(self):
+        for count, dtype, widths, groups, center in [
+            (1, "float32", (4, 4), 1, 0),
+            (161, "float16", (8, 100), 1, 0),
+            (140, "bfloat16", (24, 22), 2, 0),
+            (4200, "float32", (4, 32), 1, 1000),
+            (40, "float64", (3, 5), 1, 0),
+            (40, "float32", (4, 4), 4, 0),
+        ]:
+            case = Case(self.rng, self.on_line(count), dtype, widths, groups)
+            runs = []
+            for controls.order in range(3):
+                device = self.gpu(tf32=True)
+                bias = device.put(np.full(widths[1], center), wide(dtype))
+                results = [device.empty(case.g.shape, dtype)]
+                results += [device.empty(widths[1], wide(dtype)) for _ in range(2)]
+                device.backend.convolve_with_moments(
+                    filled(case.forward(device), bias=bias), count, *(r.pointer for r in results)
+                )
+                runs.append([np.float64(result.numpy()) for result in results])
+            np.testing.assert_equal(runs[1:], runs[:2])
+            y, mean, variance = runs[0]
+            margin = oracle.TOLERANCE["float16" if dtype == "float32" else dtype] * np.abs(y).max()
+            np.testing.assert_allclose(y, case.expected()[0] + center, 0, margin)
+            tolerance = oracle.TOLERANCE[wide(dtype)]
+            np.testing.assert_allclose(mean, y.mean(axis=0), 0, tolerance * np.abs(y).max())
+            np.testing.assert_allclose(variance, y.var(axis=0), tolerance)
+
+    def test_several_elements_in_a_step(self):
         for dtype, tf32 in [
             ("float16", False),
             ("bfloat16", False),
@@ -145,26 +225,18 @@ class Convolutions(Check):
             for widths, groups in [((12, 20), 1), ((4, 7), 1), ((8, 8), 8), ((4, 6), 2)]:
                 geometry = self.on_voxels(40, rank=2)
                 case = Case(self.rng, geometry, dtype, widths, groups, epilogue=True)
-                fused, apart = (
-                    case.run(Device(_kernels.Backend.cuda(True)), fused=each)[0]
-                    for each in (True, False)
-                )
+                fused, apart = (case.run(self.gpu(True), fused=each)[0] for each in (True, False))
                 self.assertEqual(fused.tobytes(), apart.tobytes(), (dtype, widths))
 
     @unittest.skipUnless(EMULATED, "only the emulator counts what tensor cores do")
     def test_the_counter_gives_what_tensor_cores_execute(self):
-        device = Device(_kernels.Backend.cuda(True))
-        map_ = self.on_voxels(200, side=12)[1](device)
+        device, geometry = self.gpu(tf32=True), self.on_voxels(200, side=12)
         for dtype, depth, filters in [("float16", 4, 40), ("float16", 40, 96), ("float32", 20, 33)]:
-            job = filled(map_.start_convolution(device.backend, False), type=float_type(dtype))
-            filled(job, in_channels=depth, features=device.put(np.ones((200, depth)), dtype))
-            filled(
-                job,
-                out_channels=filters,
-                filter=device.put(np.ones((27, depth, filters)), "float32"),
-            )
+            case = Case(self.rng, geometry, dtype, (depth, filters))
+            job, output = case.forward(device), device.empty((200, filters), dtype).pointer
+            device.backend.convolve(job, output)  # which checks the kernel first
             with counting(_kernels.__file__) as counts:
-                device.backend.convolve(job, device.empty((200, filters), dtype).pointer)
+                device.backend.convolve(job, output)
             self.assertEqual(
                 device.backend.tile_multiply_adds(job), counts.tensor_core_multiply_adds
             )
@@ -196,7 +268,7 @@ class Convolutions(Check):
     def test_every_kernel_rounds_a_bfloat16_filter(self):
         for widths, groups in [((9, 35), 1), ((4, 6), 2), ((8, 8), 8)]:
             case = Case(self.rng, self.on_line(40), "bfloat16", widths, groups, ("input",))
-            device = Device(_kernels.Backend.cuda(False))
+            device = self.gpu()
             given = case.run(device)
             bits = np.float32(case.w).view(np.uint32)  # `exact` cuts, so add what rounds to even
             case.w = exact((bits + 0x7FFF + (bits >> 16 & 1)).view(np.float32), "bfloat16")
@@ -218,27 +290,28 @@ class Convolutions(Check):
                 self.check_case(self.on_line(140), dtype, (16, 16), misalign=True, groups=groups)
 
     def test_scratch_does_not_change_the_bits(self):
-        case, ample = self.check_case(self.on_voxels(150, rank=2, side=10), "float16", (12, 12))
-        for least, wanted in zip(
-            case.run(Device(_kernels.Backend.cuda(False)), 0), ample, strict=True
-        ):
+        case, ample = self.check_case(self.on_voxels(150, rank=2, side=10), "float16", (64, 64))
+        for least, wanted in zip(case.run(self.gpu(), 0), ample, strict=True):
             np.testing.assert_array_equal(least, wanted)
 
     @unittest.skipUnless(EMULATED, "only the emulator can pose as another GPU")
-    def test_sm_75_uses_fma_for_tf32_and_bfloat16(self):
-        controls.ptx_version = 75
-        self.check_case(self.on_line(140), "bfloat16", (33, 65))
-        case = Case(self.rng, self.on_line(140), "float32", (33, 65))
-        self.check(case.run, case.expected(), oracle.TOLERANCE["float32"], tf32=True)
+    def test_older_gpus(self):
+        self.pose_as(75)
+        self.check_every_tile_shape("float16", False, tensor_cores=True)
+        for target, dtype in [(75, "bfloat16"), (75, "float32"), (70, "float16")]:
+            self.pose_as(target)
+            case = Case(self.rng, self.on_line(140), dtype, (33, 65))
+            with self.on_tensor_cores(False):
+                self.check(case.run, case.expected(), oracle.TOLERANCE[dtype], tf32=True)
 
     @unittest.skipUnless(EMULATED, "only the emulator can be told to fail")
     def test_every_failure_is_an_error_and_a_retry_works(self):
         lists, make_map = self.on_voxels(20, rank=2)
         case = Case(self.rng, (lists, make_map), "float16", (2, 2))
-        wanted = case.run(Device(_kernels.Backend.cuda(False)))
+        wanted = case.run(self.gpu())
         for counter, error in [("allocations", MemoryError), ("launches", RuntimeError)]:
             for steps in range(1000):
-                device = Device(_kernels.Backend.cuda(False))
+                device = self.gpu()
                 map_ = make_map(device)
                 case.make_map = lambda _: map_
                 setattr(controls, f"{counter}_until_failure", steps)

@@ -132,7 +132,7 @@ class Normalization(Check):
 
     def test_shapes(self):
         for dtype in TYPES:
-            for rows, channels in [(0, 4), (1100, 1), (130, 7), (70, 65), (70, 136)]:
+            for rows, channels in [(0, 4), (1100, 1), (130, 7), (70, 65), (200, 136)]:
                 self.check_all(rows, channels, dtype, training=channels != 7)
 
     def test_a_large_mean_does_not_swamp_the_variance(self):

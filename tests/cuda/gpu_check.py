@@ -16,7 +16,8 @@ SHARED_MEMORY_CHECKS = (
     "-m",
     "unittest",
     "check_convolution.Convolutions.test_every_tile_shape",
-    "check_convolution.Convolutions.test_elements_shared_among_blocks",
+    "check_convolution.Convolutions.test_steps_shared_among_blocks",
+    "check_attention.Attention.test_every_tile_shape",
     "check_reduction",
 )
 # In this order, so that the steps which take longest, and tell least, are those that time may cut.

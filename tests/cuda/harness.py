@@ -1,5 +1,6 @@
 """What the checks share. They use unittest, and run on a GPU or under emulation alike."""
 
+import contextlib
 import ctypes
 import itertools
 import unittest
@@ -9,11 +10,12 @@ import _kernels
 import numpy as np
 import oracle
 from device import Device
-from emulation import Controls
+from emulation import Controls, counting
 
 _LIBRARY = ctypes.CDLL(_kernels.__file__)
 EMULATED = hasattr(_LIBRARY, "emulator_controls")
 controls = Controls.in_dll(_LIBRARY, "emulator_controls") if EMULATED else Controls()
+_STREAMS = itertools.count(1)
 
 
 class Lists(NamedTuple):
@@ -62,7 +64,24 @@ def brute_force_lists(cloud, offsets, **where):
 class Check(unittest.TestCase):
     def setUp(self):
         self.rng = np.random.default_rng(0)
-        self.addCleanup(controls.__init__, 0, 90, -1, -1)
+        self.addCleanup(controls.__init__, 0, 90, -1, -1, 0)
+        self.stream = 0
+
+    def pose_as(self, target):
+        """From here on the checks get a new emulated GPU, which runs code for this target."""
+        controls.ptx_version, self.stream = target, next(_STREAMS)
+
+    def gpu(self, tf32=False, misalign=False):
+        return Device(_kernels.Backend.cuda(tf32, self.stream), misalign)
+
+    @contextlib.contextmanager
+    def on_tensor_cores(self, expected=True):
+        """Only the emulator can tell whether they are used, and free of bank conflicts."""
+        with counting(_kernels.__file__) if EMULATED else contextlib.nullcontext() as counts:
+            yield
+        if EMULATED:
+            self.assertEqual(counts.tensor_core_multiply_adds > 0, expected)
+            self.assertEqual(counts.bank_conflicts, 0)
 
     def voxels(self, count, rank=3, side=8):
         """Exactly `count`, distinct and unsorted, in two items and on both sides of zero."""
@@ -88,7 +107,7 @@ class Check(unittest.TestCase):
         on_cpu = run(Device(_kernels.Backend.cpu(2)))
         runs = []
         for controls.order in range(3):
-            runs.append(run(Device(_kernels.Backend.cuda(tf32), misalign)))
+            runs.append(run(self.gpu(tf32, misalign)))
         for i, (wanted, cpu, *cuda) in enumerate(zip(expected, on_cpu, *runs, strict=True)):
             repeatable = all(each.tobytes() == cuda[0].tobytes() for each in cuda)
             self.assertTrue(repeatable, f"result {i} differs between runs")

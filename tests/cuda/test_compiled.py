@@ -1,12 +1,11 @@
 """Reads what nvcc put in the op library."""
 
-import os
 import re
 import subprocess
-from importlib import metadata
 
 import pytest
 from helpers import EMULATED
+from machine_code import tuned_kernels
 from tensorflow.python.framework import kernels
 
 import tf_sparseconv as sc
@@ -16,58 +15,52 @@ pytestmark = pytest.mark.skipif(
     not BUILD["cuda"] or EMULATED,
     reason="NO CUDA CODE WAS COMPILED: these ops were built without nvcc",
 )
-TUNED = re.compile("ConvolveTiles|SumPieceTiles")
-
-
-def dump(*options):
-    folders = [
-        str(file.locate().parent)
-        for tool in ("cuobjdump", "nvdisasm")
-        for file in metadata.files(f"nvidia-cuda-{tool}")
-        if file.name == tool
-    ]
-    path = os.pathsep.join([*folders, os.environ["PATH"]])
-    command = ["cuobjdump", *options, sc.serving.op_library()]
-    return subprocess.check_output(command, text=True, env={**os.environ, "PATH": path})
-
-
-def test_tuned_kernels_spill_no_registers():
-    usage = re.findall(
-        r"Function (\S+):\s+REG:\d+ STACK:(\d+) SHARED:\d+ LOCAL:(\d+)", dump("-res-usage")
-    )
-    tuned = [(name, stack, local) for name, stack, local in usage if TUNED.search(name)]
-    assert len(tuned) >= 42
-    assert [entry for entry in tuned if entry[1:] != ("0", "0")] == []
 
 
 @pytest.fixture(scope="module")
-def tensor_core_kernels():
-    """The target, the name and the machine code of each."""
-    names = set(re.findall(r"Function (\S+Lb1EEEv\S+):", dump("-res-usage")))
-    names = sorted(filter(TUNED.search, names))
-    assert (
-        len(names) == 27
-    )  # for three types, five tiles of the convolution and four of its gradient
-    kernels = [
-        (int(re.match(r"\d+", listing)[0]), code.split()[0], code)
-        for listing in dump("-sass", "-fun", ",".join(names)).split("code for sm_")[1:]
-        for code in listing.split("Function : ")[1:]
-    ]
-    assert {name for _, name, _ in kernels} == set(names)
-    return kernels
+def tuned():
+    found = tuned_kernels(sc.serving.op_library())
+    # For three types: six tiles of the convolution, five of its gradient, and twelve of attention.
+    assert len(found) == 69 * len({kernel.target for kernel in found}) > 0
+    return found
 
 
-def test_tensor_core_kernels_hold_tensor_core_instructions(tensor_core_kernels):
-    for target, name, code in tensor_core_kernels:
-        assert ("HMMA" in code) == (target >= 80 or "6__half" in name), (target, name)
+def test_tuned_kernels_spill_no_registers(tuned):
+    assert [kernel[:7] for kernel in tuned if kernel.local_bytes] == []
 
 
-def test_fragments_are_loaded_from_shared_memory_as_such(tensor_core_kernels):
+def test_two_blocks_fit_a_multiprocessor_of_sm_86(tuned):
+    """It has 100 KB, of which each block loses one. The emulator refuses a launch above 48 KB."""
+    for kernel in tuned:
+        assert 2 * max(kernel.shared_bytes, 1024) + 2 * 48 * 1024 <= 100 * 1024, kernel[:8]
+
+
+def test_kernels_have_tensor_core_instructions_wherever_their_target_does(tuned):
+    for kernel in tuned:
+        able = kernel.target >= (75 if kernel.dtype == "float16" else 80)
+        assert bool(kernel.main_loop) == (able and kernel.for_tensor_cores), kernel[:5]
+
+
+def test_main_loops_name_the_memory_that_they_read(tuned):
     """LD is the generic load, which first has to find out which memory an address lies in."""
-    for target, name, code in tensor_core_kernels:
-        if "HMMA" in code:
-            assert not re.search(r"\bLD\b", code), (target, name)
-            assert re.search(r"\bLDS\b" if "TF32" in code else r"\bLDSM\b", code), (target, name)
+    for kernel in tuned:
+        assert not re.search(r"\bLD\b", " ".join(kernel.main_loop)), kernel[:5]
+
+
+@pytest.mark.parametrize(
+    ("family", "most"), [("ConvolveTiles", 5), ("SumPieceTiles", 7), ("AttendTiles", 20)]
+)
+def test_main_loops_have_few_instructions_for_each_product(tuned, family, most):
+    def is_meant(kernel):
+        if family == "AttendTiles":
+            return (kernel.width, kernel.variant) == (16, 0)
+        return kernel.width >= 64
+
+    meant = [each for each in tuned if each.family == family and each.main_loop and is_meant(each)]
+    if not meant:
+        pytest.skip("this build is only for GPUs that it uses no tensor cores on")
+    counts = {kernel[:4]: kernel.instructions_per_product for kernel in meant}
+    assert {name: count for name, count in counts.items() if count > most} == {}
 
 
 def test_no_symbol_of_the_cuda_runtime_is_shared_with_tensorflow():

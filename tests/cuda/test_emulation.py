@@ -34,7 +34,7 @@ def test_kernels_agree_with_the_cpu_and_the_brute_force(emulate, checks):
 
 @pytest.mark.parametrize(
     ("mutant", "finding"),
-    [("without_barrier", "differs between runs"), ("off_by_one", "heap-buffer-overflow")],
+    [("without_barrier", "wrong result in its self-check"), ("off_by_one", "heap-buffer-overflow")],
 )
 def test_a_planted_fault_is_caught(emulate, mutant, finding):
     done = emulate(mutant, "-m", "unittest", RAGGED_TILE)

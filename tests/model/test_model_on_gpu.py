@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from emulation import counting
-from helpers import EMULATED, assert_close, random_voxels
+from helpers import EMULATED, assert_close, executed_nodes, random_voxels
 
 import tf_sparseconv as sc
 
@@ -48,6 +48,21 @@ def test_adam_takes_one_op_for_each_variable(rng):
     ours, kerass = ((ops[base, 6] - ops[base, 1]) / 10 for base in (sc.Model, keras.Model))
     assert ours <= 3 < 15 < kerass  # the variable is also read, and its gradient reshaped
     assert_close(weights[sc.Model], weights[keras.Model], 1e-5)
+
+
+def test_adam_needs_no_kernel_that_tensorflow_compiles_at_run_time():
+    model = stack(sc.Model, 1)
+    model.compile("adam", LOSS)
+    model.optimizer.build(model.weights)
+    _, nodes = executed_nodes(
+        tf.function(lambda: model.optimizer.apply([w + 1 for w in model.weights]))
+    )
+    devices = {node.op: node.device[-5:] for node in nodes}
+    assert [devices[op] for op in ("Pow", "Sqrt", "ResourceApplyAdam")] == [
+        "CPU:0",
+        "CPU:0",
+        "GPU:0",
+    ]
 
 
 @pytest.mark.parametrize(

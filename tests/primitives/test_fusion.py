@@ -6,20 +6,17 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import as_float64, random_tensor, random_voxels
-from tensorflow.python.eager import context
+from helpers import as_float64, assert_close, executed_nodes, random_tensor, random_voxels
 
 import tf_sparseconv as sc
 
 WATCHED = ("TfscConv", "TfscBatchNorm", "TfscAdd", "_TfscConvChain", "_TfscBatchNormChain", "Relu")
+WATCHED += ("_TfscConvMoments",)
 
 
 def run_and_count(function, *arguments):
     """The results, and the ops in the graph that really ran."""
-    with context.collect_graphs(optimized=True):
-        results = function(*arguments)
-        graphs = context.export_run_metadata().function_graphs
-    nodes = [node for each in graphs for part in each.partition_graphs for node in part.node]
+    results, nodes = executed_nodes(function, *arguments)
     return results, collections.Counter(node.op for node in nodes if node.op in WATCHED)
 
 
@@ -93,8 +90,8 @@ def test_a_result_with_two_readers_is_computed_once(rng):
     check(returned_too, x, TfscConv=1, Relu=1)
 
 
-def test_training_keeps_its_gradients_and_statistics(rng):
-    (conv, norm), x = layers_for(rng, 9), random_tensor(rng, 9, "float32")
+def training_step(rng, count):
+    (conv, norm), x = layers_for(rng, 9), random_tensor(rng, 9, "float32", count=count)
     start = norm.get_weights()
 
     def step(x):
@@ -105,8 +102,38 @@ def test_training_keeps_its_gradients_and_statistics(rng):
         gradients = tape.gradient(y, [x.features, conv.kernel.value, norm.gamma.value], y)
         return y, gradients, tf.identity(norm.moving_mean)
 
+    return step, x
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_training_keeps_its_gradients_and_statistics(rng):
     # The convolution that is joined adds the input's two gradients.
-    check(step, x, TfscConv=1, _TfscBatchNormChain=1, _TfscConvChain=1)
+    check(*training_step(rng, 60), TfscConv=1, _TfscBatchNormChain=1, _TfscConvChain=1)
+
+
+@pytest.mark.parametrize("count", [0, 300])
+def test_on_a_gpu_the_convolution_takes_the_statistics(rng, count):
+    """It sums them in the order of its tiles, so a graph repeats its own bits, but not eager's."""
+    if not tf.config.list_physical_devices("GPU"):
+        pytest.skip("TensorFlow sees no GPU")
+    step, x = training_step(rng, count)
+    expected, graph = step(x), tf.function(step)
+    results, counts = run_and_count(graph, x)
+    assert counts == {"_TfscConvMoments": 1, "_TfscBatchNormChain": 1, "_TfscConvChain": 1}
+    assert_same(graph(x), results)
+    for pair in zip(*map(tf.nest.flatten, (results, expected)), strict=True):
+        assert_close(*pair, 2e-6)
+
+
+def test_statistics_that_wait_for_their_own_convolution_make_no_cycle(rng):
+    (conv, norm), x = layers_for(rng, 4), random_tensor(rng, 4, "float32")
+
+    def step(x):
+        y = conv(x)
+        norm.moving_mean.assign(y.features[0])
+        return norm(y, training=True).features
+
+    check(step, x, TfscConv=1, TfscBatchNorm=1)
 
 
 def test_a_layer_called_twice_in_training_makes_no_cycle(rng):

@@ -11,14 +11,16 @@ def _fields(kind, names):
 
 class Controls(ctypes.Structure):
     _fields_ = _fields(
-        ctypes.c_int, "order ptx_version allocations_until_failure launches_until_failure"
+        ctypes.c_int,
+        "order ptx_version allocations_until_failure launches_until_failure spoils_products",
     )
 
 
 class Counts(ctypes.Structure):
     _fields_ = _fields(
         ctypes.c_int64,
-        "launches cub_calls fills waits tensor_core_multiply_adds "
+        "launches cub_calls fills waits attribute_queries copies_to_pageable "
+        "tensor_core_multiply_adds bank_conflicts "
         "bytes_to_host bytes_to_device bytes_between_devices stock_ops",
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from oracle import TOLERANCE
+from tensorflow.python.eager import context
 
 import tf_sparseconv as sc
 from tf_sparseconv._library import BUILD
@@ -21,6 +22,7 @@ needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the real scans are no
 EMULATED = BUILD["cuda"] == "emulated"
 too_large_to_emulate = pytest.mark.skipif(EMULATED, reason="too large for the emulated GPU")
 WITHOUT_GPUS = {"CUDA_VISIBLE_DEVICES": ""}  # for the environment of a fresh process
+WITH_TF32 = {"NVIDIA_TF32_OVERRIDE": "1"}  # as users have it; conftest.py turns it off
 
 BAD_INPUT = (ValueError, TypeError, tf.errors.InvalidArgumentError)
 
@@ -88,6 +90,16 @@ def child_environment(**changes):
     """For a process that can import the test modules, and has the same devices as this one."""
     paths = filter(None, [str(ROOT / "tests/support"), os.environ.get("PYTHONPATH")])
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **changes}
+
+
+def executed_nodes(function, *arguments):
+    """The results, and the nodes of the graph that really ran."""
+    with context.collect_graphs(optimized=True):
+        results = function(*arguments)
+        graphs = context.export_run_metadata().function_graphs
+    return results, [
+        node for each in graphs for part in each.partition_graphs for node in part.node
+    ]
 
 
 def run_python(code, *arguments, cwd=None, **environment):

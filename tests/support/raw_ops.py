@@ -12,6 +12,7 @@ from tensorflow.python.framework import op_callbacks, op_def_library, op_def_reg
 import tf_sparseconv as sc
 from tf_sparseconv._library import raw
 from tf_sparseconv._primitives.rowwise import gelu
+from tf_sparseconv.layers._dense import Dense
 
 OPS = sorted(name for name in dir(raw) if name.startswith("Tfsc"))
 REFUSALS = (tf.errors.InvalidArgumentError, tf.errors.ResourceExhaustedError, ValueError)
@@ -70,6 +71,7 @@ def use_every_op(rng):
         tf.ones(4),
     )
     sc.ops.serialize(x.coordinates)
+    Dense(3)(x.features)
     tape.gradient(results, sources)
     sc.ops.sparse_conv_backprop_filter(kernel, x.features, None, *entries, x.features)
     sc.ops.sparse_conv_transpose_backprop_filter(
@@ -102,6 +104,8 @@ def chained_calls(calls):
         attrs = {**attrs, "R": 1, "then_relu": True, "epsilon": 1e-3}
         attrs |= {"N": vectors} if vectors else {}
         chains[f"_{name}Chain"] = [([*inputs, *[tf.ones(4)] * vectors, output], attrs, count)]
+    inputs, attrs, _ = calls["TfscConv"][0]
+    chains["_TfscConvMoments"] = [([*inputs, tf.ones(4), tf.ones(4)], attrs, 3)]
     return chains
 
 

@@ -31,8 +31,11 @@ def _rates(optimizer: keras.Optimizer, learning_rate: Any) -> _Rates:
     plain = tf.convert_to_tensor(learning_rate)
     corrected = tf.cast(plain, tf.float32)
     if isinstance(optimizer, keras.optimizers.Adam):
-        step = tf.cast(optimizer.iterations + 1, tf.float32)
-        corrected *= tf.sqrt(1 - optimizer.beta_2**step) / (1 - optimizer.beta_1**step)
+        # On a GPU, TensorFlow compiles these ops at run time, and fails without CUDA's libdevice.
+        with tf.device("CPU"):
+            step = tf.cast(optimizer.iterations + 1, tf.float32)
+            correction = tf.sqrt(1 - optimizer.beta_2**step) / (1 - optimizer.beta_1**step)
+        corrected *= correction
     return _Rates(plain, corrected)
 
 

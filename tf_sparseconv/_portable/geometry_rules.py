@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from .._arguments import Stride
 from . import attention, handles, sets
-from .frozen import source_of
 from .handles import KernelMap, Manager, Points, TableMap, with_batch
 from .rewriting import Computed, Rewriter, Rule
 
@@ -116,11 +115,14 @@ def _batch_map(r: Rewriter, op: tf.Operation) -> Any:
 
 @rule("TfscGatherMap")
 def _gather_map(r: Rewriter, op: tf.Operation) -> Any:
-    rows, inputs = map(source_of, op.inputs)
-    is_identity = rows.op.type == "Range" and source_of(rows.op.inputs[1]) is inputs
-    if is_identity:  # as dense layers make it
-        is_identity = [tf.get_static_value(rows.op.inputs[i]) for i in (0, 2)] == [0, 1]
-    return [TableMap(r.xp, r.integers(rows)[:, None], r.integers(inputs), is_identity)]
+    rows, inputs = map(r.integers, op.inputs)
+    return [TableMap(r.xp, rows[:, None], inputs)]
+
+
+@rule("TfscIdentityMap")
+def _identity_map(r: Rewriter, op: tf.Operation) -> Any:
+    rows = r.integers(op.inputs[0])
+    return [TableMap(r.xp, r.xp.range(rows)[:, None], rows, is_identity=True)]
 
 
 @rule("TfscMapLists")

@@ -31,6 +31,11 @@ def gather_map(rows: tf.Tensor, inputs: tf.Tensor) -> Map:
     return Map(raw.tfsc_gather_map(rows, tf.cast(inputs, tf.int64)))
 
 
+def identity_map(rows: tf.Tensor) -> Map:
+    """Each of `rows` rows reads itself."""
+    return Map(raw.tfsc_identity_map(tf.cast(rows, tf.int64)))
+
+
 def rows_of_entries(row_splits: tf.Tensor, entries: tf.Tensor) -> tf.Tensor:
     return tf.searchsorted(row_splits[1:], tf.range(entries), "right", out_type=tf.int64)
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from .._arguments import as_wide, row_count
 from .._keras.private import uncast
 from .._primitives.convolution import Convolution
-from .._primitives.maps import Map, gather_map
+from .._primitives.maps import Map, identity_map
 from .._tensors import SparseTensor, features, with_features
 from ._base import register
 
@@ -38,5 +38,4 @@ def _each_row_to_itself(x: Any) -> Map:
     if isinstance(x, SparseTensor):  # its manager remembers the map
         stride = x.tensor_stride
         return x.manager._map(np.zeros((1, len(stride)), np.int64), stride, stride, x.manager)
-    count = row_count(features(x))
-    return gather_map(tf.range(count), count)
+    return identity_map(row_count(features(x)))

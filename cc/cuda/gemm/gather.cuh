@@ -1,137 +1,126 @@
-// The two ways in which a block fills its stages. Each has a number of `steps`, and can `Load` the
-// next. Indices are read a step or more ahead, so that no copy waits for its address.
+// Fills a block's stages from its tile's stream of pieces.
 #pragma once
 
 #include "cc/cuda/gemm/tile_job.cuh"
 
 namespace tfsc::cuda {
 
-constexpr int kRowSharers = kThreads / kTileRows;
+// A line for each row, one for each column and, for plain multiply-adds, each row piece's scale.
+template <int kColumns, bool kTensorCores>
+struct ConvolveStage {
+  static constexpr int kFilter = kTileRows * kLineBytes, kScales = kFilter + kColumns * kLineBytes;
+  static constexpr int kBytes = kScales + (kTensorCores ? 0 : kTileRows * kLinePieces * 4);
 
-template <class SomeStage, class T>
-__device__ __forceinline__ void CopyWeights(const T* filter, int64_t step, SomeStage& stage) {
-  constexpr int kDepth = SomeStage::kDepth, kSharers = kDepth / SomeStage::kPiece;
-  const T* const weights = filter + step * (SomeStage::kN * kDepth);
-#pragma unroll
-  for (int turn = 0; turn < CeilDiv(SomeStage::kN * kSharers, kThreads); ++turn) {
-    const int column = (turn * kThreads + threadIdx.x) / kSharers;
-    if (column >= SomeStage::kN) continue;
-    CopyLine<kDepth, kSharers>(weights + column * kDepth, kDepth, true, stage.right[column]);
+  // Of a quad's four rows.
+  static __device__ uint32_t ScalesAt(uint32_t piece) {
+    return kScales + Warp() * kWarp * 16 + Swizzled(Quad(), piece);
   }
-}
+};
 
-// Goes through the block's part of the elements that its tile has.
-template <class SomeStage, bool kTensorCores>
-class ElementGather {
-  using T = typename SomeStage::Value;
+// A thread follows one piece of each line. It reads the piece's element two steps ahead, and its
+// rows one step ahead, so that no copy waits for its address. Past the stream's end it reads the
+// last element again, because choosing between two values would wait for the one that was read.
+template <class T, int kColumns, bool kTensorCores>
+class Gather {
+  using Stage = ConvolveStage<kColumns, kTensorCores>;
 
  public:
-  __device__ __forceinline__ ElementGather(const TileJob<T>& job, const TilePlace& place)
-      : job_(job), place_(place) {
-    const int count = job.active_counts[place.tile], part = job.first_part + place.part;
-    const int first = place.tile * int(job.conv.kernel_volume);
-    cursor_ = first + count * part / job.parts;
-    end_ = first + count * (part + 1) / job.parts;
-    steps = (end_ - cursor_) * job.tiling.steps;
-    now_ = Take();
-    next_ = Take();
-    later_ = Take();
-    input_ = job.inputs[Cell(now_)];
-    next_input_ = job.inputs[Cell(next_)];
+  __device__ __forceinline__ Gather(const TileJob<T>& job, const TilePlace& place)
+      : job_(job),
+        active_(Pinned(job.active + place.tile * int(job.conv.kernel_volume))),
+        table_(Pinned(job.inputs + place.QuadSlot())),
+        features_(Pinned(job.features.Piece(place.group, 0))),
+        filter_(Pinned(job.filter + (int64_t{place.panel} * job.tiling.most_steps * kColumns +
+                                     threadIdx.x / kLinePieces) *
+                                        kLineBytes)),
+        band_(Pinned(Warp() * kBandRows * kLineBytes + Swizzled(Quad(), Seat()))),
+        columns_(Pinned(Stage::kFilter + Swizzled(threadIdx.x / kLinePieces, Seat()))),
+        last_(job.active_counts[place.tile] - 1),
+        whole_elements_(kLinePieces / job.tiling.pieces),
+        more_pieces_(kLinePieces % job.tiling.pieces) {
+    const int pieces = (last_ + 1) * job.tiling.pieces, all = CeilDiv(pieces, kLinePieces);
+    const int part = job.first_part + place.part, first = all * part / job.parts;
+    const int own = first * kLinePieces + Seat();
+    steps = all * (part + 1) / job.parts - first;
+    left_ = pieces - own;
+    cursor_ = own / job.tiling.pieces;
+    next_piece_ = own % job.tiling.pieces;
+    if (steps == 0) return;
+    ReadElement();
+    Advance();
   }
 
-  __device__ __forceinline__ void Load(SomeStage& stage) {
-    const Conv<T>& conv = job_.conv;
-    const int line = threadIdx.x / kRowSharers, first = step_ * SomeStage::kDepth;
-    if (threadIdx.x == 0) stage.bands = now_.bands;
-    if (now_.bands >> line / kBandRows & 1) {
-      const T* const row =
-          input_ < 0 ? nullptr : conv.Row(input_) + place_.group * conv.depth + first;
-      CopyLine<SomeStage::kDepth, kRowSharers>(row, input_ < 0 ? 0 : int(conv.depth) - first,
-                                               job_.aligned_features, stage.left[line]);
-      if (!kTensorCores && threadIdx.x % kRowSharers == 0) {
-        stage.scales[line] = input_ < 0 ? 0 : conv.PairScale(input_, job_.edges, Cell(now_));
+  // Whether the warp's band has any row in this step.
+  __device__ __forceinline__ bool Load(uint32_t stage) {
+    const bool exists = left_ > 0;
+    const int32_t inputs[] = {inputs_.x, inputs_.y, inputs_.z, inputs_.w};
+    // One comparison with this tells that both the piece and its row exist.
+    const uint32_t bound = Pinned(exists ? 1u << 31 : 0);
+    const bool any =
+        __any_sync(kAllLanes, uint32_t(inputs[0] & inputs[1] & inputs[2] & inputs[3]) < bound);
+    if (any) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        CopyPiece(stage + band_ + i * 8 * kLineBytes,
+                  from_ + int64_t{inputs[i]} * job_.features.pitch, uint32_t(inputs[i]) < bound);
       }
+      if constexpr (!kTensorCores) StoreShared(stage + Stage::ScalesAt(Seat()), Scales(inputs));
     }
-    const int64_t panel = int64_t{now_.element} * place_.panels + place_.panel;
-    CopyWeights(job_.filter, panel * job_.tiling.steps + step_, stage);
-    if (++step_ < job_.tiling.steps) return;
-    step_ = 0;
-    now_ = next_;
-    input_ = next_input_;
-    next_ = later_;
-    next_input_ = job_.inputs[Cell(next_)];
-    later_ = Take();
+#pragma unroll
+    for (int at = 0; at < kColumns * kLineBytes; at += kTileThreads * kPieceBytes) {
+      CopyPiece(stage + columns_ + at, weights_ + at, exists);
+    }
+    left_ -= kLinePieces;
+    Advance();
+    return any;
   }
 
   int steps;
 
  private:
-  __device__ ActiveElement Take() {
-    return cursor_ < end_ ? job_.active[cursor_++] : ActiveElement{};
+  __device__ __forceinline__ void ReadElement() {
+    next_element_ = __ldg(active_ + std::min(cursor_, last_));
   }
-  __device__ int Cell(ActiveElement active) const {
-    return active.element * job_.slots + place_.tile * kTileRows + threadIdx.x / kRowSharers;
+
+  __device__ __forceinline__ void Advance() {
+    const uint32_t along = next_element_ * job_.tiling.pieces + next_piece_;
+    cells_ = table_ + next_element_ * job_.slots;
+    inputs_ = __ldg(reinterpret_cast<const int4*>(cells_));
+    from_ = features_ + uint32_t(next_piece_ * kPieceBytes);
+    weights_ = filter_ + uint64_t{along / kLinePieces} * (kColumns * kLineBytes) +
+               along % kLinePieces * kPieceBytes;
+    cursor_ += whole_elements_;
+    next_piece_ += more_pieces_;
+    if (next_piece_ >= job_.tiling.pieces) {
+      next_piece_ -= job_.tiling.pieces;
+      ++cursor_;
+    }
+    ReadElement();
+  }
+
+  __device__ __forceinline__ Pack<float, 4> Scales(const int32_t* inputs) const {
+    Pack<float, 4> scales;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      scales[i] = left_ > 0 && inputs[i] >= 0
+                      ? job_.conv.PairScale(inputs[i], job_.edges, cells_ - job_.inputs + i)
+                      : 0;
+    }
+    return scales;
   }
 
   const TileJob<T>& job_;
-  const TilePlace& place_;
-  int cursor_, end_, step_ = 0;
-  ActiveElement now_, next_, later_;
-  int32_t input_, next_input_;
-};
-
-// Goes through all elements, several in a step.
-template <class SomeStage, bool kTensorCores>
-class BundleGather {
-  using T = typename SomeStage::Value;
-  static constexpr int kUnit = Tiling::kBundleUnit,
-                       kUnits = SomeStage::kDepth / kUnit / kRowSharers;
-
- public:
-  __device__ __forceinline__ BundleGather(const TileJob<T>& job, const TilePlace& place)
-      : steps(job.tiling.steps), job_(job), place_(place) {
-    ReadInputs();
-  }
-
-  __device__ __forceinline__ void Load(SomeStage& stage) {
-    const int line = threadIdx.x / kRowSharers;
-    if (threadIdx.x == 0) stage.bands = BandsOf(kTileRows);
-    if (!kTensorCores && threadIdx.x % kRowSharers == 0) stage.scales[line] = 1;
-#pragma unroll
-    for (int i = 0; i < kUnits; ++i) {
-      const bool exists = inputs_[i] >= 0;
-      CopyPiece<kUnit>(exists ? job_.conv.Row(inputs_[i]) : nullptr,
-                       Place(i) % job_.tiling.element_depth, exists ? int(job_.conv.depth) : 0,
-                       job_.aligned_features, stage.left[line] + Place(i) % SomeStage::kDepth);
-    }
-    CopyWeights(job_.filter, int64_t{place_.panel} * steps + step_, stage);
-    ++step_;
-    ReadInputs();
-  }
-
-  const int steps;
-
- private:
-  // Where the thread's ith unit of this step lies along the depth of all elements.
-  __device__ unsigned Place(int i) const {
-    return step_ * SomeStage::kDepth + (threadIdx.x % kRowSharers * kUnits + i) * kUnit;
-  }
-
-  __device__ __forceinline__ void ReadInputs() {
-    const int slot = place_.tile * kTileRows + threadIdx.x / kRowSharers;
-#pragma unroll
-    for (int i = 0; i < kUnits; ++i) {
-      const int element = Place(i) / job_.tiling.element_depth;
-      inputs_[i] =
-          element < job_.conv.kernel_volume ? job_.inputs[element * job_.slots + slot] : -1;
-    }
-  }
-
-  const TileJob<T>& job_;
-  const TilePlace& place_;
-  int step_ = 0;
-  int32_t inputs_[kUnits];
+  const int32_t *const active_, *const table_;
+  const char *const features_, *const filter_;
+  const uint32_t band_, columns_;           // the thread's places in a stage
+  const int last_;                          // of the tile's elements
+  const int whole_elements_, more_pieces_;  // that a step passes
+  int cursor_, next_element_ = 0, next_piece_;
+  // For the coming step: the stream's pieces from its own on, and where that one comes from.
+  int left_;
+  const int32_t* cells_ = nullptr;
+  int4 inputs_{};
+  const char *from_ = nullptr, *weights_ = nullptr;
 };
 
 }  // namespace tfsc::cuda

@@ -1,81 +1,61 @@
 // Brings a matrix product's operands into shared memory, some steps ahead of their use.
+//
+// Rows travel in "pieces" of 16 bytes. In shared memory, four pieces make a "line".
 #pragma once
 
-#include <cuda_pipeline.h>
-
-#include "cc/cuda/numbers.cuh"
-#include "cc/cuda/table.cuh"
+#include "cc/cuda/ptx.cuh"
 
 namespace tfsc::cuda {
 
-constexpr int kStages = 3;
+constexpr int kPieceBytes = 16, kLinePieces = 4, kLineBytes = kPieceBytes * kLinePieces;
+constexpr int kTileWarps = 4, kTileThreads = kTileWarps * kWarp;
 
-// Which way the depth, the axis that is summed over, runs in an operand's lines.
-enum class Depth { kAlongLines, kAcrossLines };
-
-// One step's operands for a block's [M, N] tile of the product. A line is part of a feature row or
-// of a filter column. Padding spreads the lines over the memory banks.
-template <class T, int M, int N, int D, Depth kWay>
-struct Stage {
-  using Value = T;
-  static constexpr int kM = M, kN = N, kDepth = D;
-  static constexpr bool kAlong = kWay == Depth::kAlongLines;
-  static constexpr int kPiece = 16 / sizeof(T);  // values in one copy
-  static constexpr int kLeftLines = kAlong ? M : D, kLeftPitch = kAlong ? D + kPiece : M + 8;
-  static constexpr int kRightLines = kAlong ? N : D, kRightPitch = kAlong ? D + kPiece : N + 8;
-
-  alignas(32) T left[kLeftLines][kLeftPitch];
-  alignas(32) T right[kRightLines][kRightPitch];
-  alignas(32) float scales[kLeftLines];  // of the left lines; tensor cores take none
-  uint32_t bands;                        // a bit for every kBandRows of M that are not all zeros
-};
-
-// Starts copying kSize values, from place `at` of a line in which `count` exist; the rest become
-// zeros. If `aligned`, `from` is a multiple of their bytes.
-template <int kSize, class T>
-__device__ __forceinline__ void CopyPiece(const T* from, int at, int count, bool aligned, T* to) {
-  if (aligned && at + kSize <= count) {
-    return __pipeline_memcpy_async(to, from + at, kSize * sizeof(T));
-  }
-  *reinterpret_cast<Pack<uint32_t, kSize * sizeof(T) / 4>*>(to) = {};
-  if (at >= count) return;
-#pragma unroll
-  for (int i = 0; i < kSize; ++i) {
-    if (at + i < count) to[i] = from[at + i];
-  }
+// Where a piece lies. Every two lines shuffle their pieces in a way of their own, so that copies
+// and both ways of loading an operand are free of bank conflicts. The pattern repeats after 8
+// lines.
+__device__ __forceinline__ uint32_t Swizzled(uint32_t line, uint32_t piece) {
+  const uint32_t twin = line / 2, shuffle = twin % 4 + twin % 2 * 4;
+  return twin * 2 * kLineBytes + ((line % 2 * kLinePieces + piece) ^ shuffle) * kPieceBytes;
 }
 
-// The same for a line of kLength values, which kSharers threads share in pieces of 16 bytes.
-template <int kLength, int kSharers, class T>
-__device__ __forceinline__ void CopyLine(const T* from, int count, bool aligned, T* to) {
-  constexpr int kPiece = 16 / sizeof(T), kTurn = kPiece * kSharers;
-#pragma unroll
-  for (int turn = 0; turn < CeilDiv(kLength, kTurn); ++turn) {
-    const int at = turn * kTurn + threadIdx.x % kSharers * kPiece;
-    if (kLength % kTurn == 0 || at < kLength) CopyPiece<kPiece>(from, at, count, aligned, to + at);
-  }
+TFSC_ANYWHERE constexpr bool CopiesAsynchronously(int target) { return target >= 80; }
+
+// A piece that does not exist becomes zeros, and is not read.
+__device__ __forceinline__ void CopyPiece(uint32_t to, const char* from, bool exists) {
+  if (CopiesAsynchronously(Target())) return CopyAsync(to, from, exists);
+  StoreShared(to, exists ? __ldcg(reinterpret_cast<const float4*>(from)) : float4{});
 }
 
-// Calls load(stage) and later multiply(stage), `steps` times each. Afterwards shared memory is
-// free.
-template <class SomeStage, class Load, class Multiply>
-__device__ __forceinline__ void RunPipeline(int steps, const Load& load, const Multiply& multiply) {
-  SomeStage* const stages = reinterpret_cast<SomeStage*>(shared_memory);
-  int filling = 0, ready = 0;
-  for (int step = 1 - kStages; step < steps; ++step) {
-    if (step >= 0) {
-      __pipeline_wait_prior(kStages - 2);
-      // All threads' copies for this step have landed, and none still reads the stage before it.
+// A ring of stages, each with the operands of one step.
+template <int kStageBytes, int kMostStages = 4>
+struct Pipeline {
+  static constexpr int kStages = std::min(kMostStages, kMostSharedBytes / kStageBytes);
+  static_assert(kStages >= 2);
+
+  // A copy that the thread has to wait for gains nothing by starting earlier.
+  static TFSC_ANYWHERE int Stages(int target) { return CopiesAsynchronously(target) ? kStages : 2; }
+  static size_t Bytes(const CudaBackend& backend) { return Stages(backend.target()) * kStageBytes; }
+
+  // Calls load(stage) `steps` times, with the stage's first byte. Where that gave true, which a
+  // warp must agree on, it later calls multiply(stage). Afterwards shared memory is free.
+  template <class Load, class Multiply>
+  static __device__ __forceinline__ void Run(int steps, const Load& load,
+                                             const Multiply& multiply) {
+    const int ahead = Stages(Target()) - 1;
+    uint32_t stage = 0, useful = 0;
+#pragma unroll 1
+    for (int left = steps; left > -ahead; --left) {
+      if (CopiesAsynchronously(Target())) AwaitCopies<kStages - 2>();
+      // All threads' copies for the oldest stage have landed, and none still reads the one before
+      // it.
       __syncthreads();
+      useful = useful * 2 + (left > 0 && load(stage));
+      if (CopiesAsynchronously(Target())) CommitCopies();
+      stage = stage == uint32_t(ahead * kStageBytes) ? 0 : stage + kStageBytes;
+      if (useful >> ahead & 1) multiply(stage);
     }
-    if (step + kStages - 1 < steps) load(stages[filling]);
-    __pipeline_commit();
-    filling = filling + 1 == kStages ? 0 : filling + 1;
-    if (step < 0) continue;
-    multiply(stages[ready]);
-    ready = ready + 1 == kStages ? 0 : ready + 1;
+    __syncthreads();
   }
-  __syncthreads();
-}
+};
 
 }  // namespace tfsc::cuda

@@ -1,72 +1,82 @@
 // How a convolution is cut into tiles, and what their blocks are told.
+//
+// The channels of all the elements that a tile has form one stream of pieces. A step takes the next
+// line of it, so no width is padded by more than a piece.
 #pragma once
 
 #include "cc/cuda/convolution.cuh"
-#include "cc/cuda/gemm/products.cuh"
+#include "cc/cuda/cooperation.cuh"
+#include "cc/cuda/gemm/aligned_rows.cuh"
+#include "cc/cuda/gemm/fragments.cuh"
+#include "cc/cuda/spread.cuh"
 
 namespace tfsc::cuda {
 
-constexpr int kStepBytes = 64;  // of each row's depth
-
-template <class T, int kColumns>
-using ConvolveStage = Stage<T, kTileRows, kColumns, kStepBytes / sizeof(T), Depth::kAlongLines>;
+static_assert(kTileRows == kTileThreads && kBandRows == kWarp, "Each warp multiplies one band.");
 
 // Follows from shapes and types alone.
 struct Tiling {
-  // A narrow input, such as a network's first, would fill little of a step. Its kernel elements are
-  // "bundled" instead: laid end to end along the depth, each padded to a multiple of this.
-  static constexpr int kBundleUnit = 4;
-
   Tiling(const CudaBackend& backend, const Convolution& conv) {
+    const int64_t columns = conv.out_channels / conv.groups;
     // A scaled row would have to be rounded again to enter a tensor core.
-    const bool scaled = conv.input_scale || conv.edge_scale;
-    const int64_t depth = conv.in_channels / conv.groups, columns = conv.out_channels / conv.groups;
-    tensor_cores = !scaled && backend.UsesTensorCores(conv.type);
-    step_depth = kStepBytes / SizeOf(conv.type);
-    bundled = !scaled && conv.groups == 1 && conv.kernel_volume > 1 && depth <= step_depth / 4;
-    width = bundled ? 32 : TileWidth(columns, tensor_cores ? 128 : 64);
+    tensor_cores = !conv.input_scale && !conv.edge_scale && backend.UsesTensorCores(conv.type);
+    const bool pads_96_less = RoundUp(columns, 96) < RoundUp(columns, 128);
+    width = columns <= 32 ? 32 : columns <= 64 || !tensor_cores ? 64 : pads_96_less ? 96 : 128;
     column_blocks = CeilDiv(columns, width);
-    element_depth = RoundUp(depth, bundled ? kBundleUnit : step_depth);
-    steps = CeilDiv(element_depth * (bundled ? conv.kernel_volume : 1), step_depth);
+    panels = conv.groups * column_blocks;
+    pieces = CeilDiv(conv.in_channels / conv.groups * SizeOf(conv.type), kPieceBytes);
+    most_steps = CeilDiv(conv.kernel_volume * pieces, kLinePieces);
   }
 
-  bool tensor_cores, bundled;
+  bool tensor_cores;
   int width, column_blocks;
-  int step_depth, element_depth;
-  int steps;  // for one element, or for all if they are bundled
+  int panels;      // a panel is one group's block of columns
+  int pieces;      // of one element's depth
+  int most_steps;  // for a tile that has every element
 };
 
 template <class T>
 struct TileJob {
   Conv<T> conv;
   Tiling tiling;
-  int slots;  // a table has fewer than 2^31 cells
-  const int32_t *rows, *inputs, *edges;
-  const ActiveElement* active;
-  const int32_t* active_counts;
-  bool aligned_features, aligned_output;
+  AlignedRows features;
+  int outputs, slots;  // a table has fewer than 2^31 cells
+  const int32_t *rows, *inputs, *edges, *active, *active_counts;
   T* output;
-  // [K unless bundled, groups, column blocks, steps], then one stage's right lines.
-  const T* filter = nullptr;
+  bool aligned_output;
+  Spread<float>* spreads;  // [tiles, output channels], or null if they are not wanted
+  Counters* counters;
 
-  // With few tiles, each one's elements are shared among `parts` blocks, and the last to arrive
-  // adds their sums in order. A launch takes `launched_parts` of them, each with sums of its own.
+  // [panels, most steps, width] lines, which the launch first fills, in `chunks`.
+  char* filter = nullptr;
+  int chunks = 0;
+
+  // With few tiles, each one's steps are shared among `parts` blocks, whose sums are added in
+  // order. A launch takes `launched_parts` of them: all, or one if memory is short.
   int parts = 1, first_part = 0, launched_parts = 1;
-  float* part_sums = nullptr;
-  int* arrivals = nullptr;
+  Pack<float, 4>* part_sums = nullptr;
 };
 
-// What one block computes. A panel is a group's block of columns.
+// What one block computes. Blocks past the last tile only help to pack the filter.
 struct TilePlace {
   template <class T>
   __device__ explicit TilePlace(const TileJob<T>& job)
-      : panels(job.conv.groups * job.tiling.column_blocks),
-        panel(blockIdx.x % panels),
+      : panel(blockIdx.x % job.tiling.panels),
         group(panel / job.tiling.column_blocks),
-        part(blockIdx.x / panels % job.launched_parts),
-        tile(blockIdx.x / panels / job.launched_parts) {}
+        part(blockIdx.x / job.tiling.panels % job.launched_parts),
+        tile(blockIdx.x / job.tiling.panels / job.launched_parts) {}
 
-  int panels, panel, group, part, tile;
+  // A quad copies and sums the rows of four slots from here on. They lie 8 lines apart.
+  __device__ int QuadSlot() const { return tile * kTileRows + threadIdx.x / 4 * 4; }
+
+  int panel, group, part, tile;
+};
+
+// A warp's sums: 32 rows of kColumns.
+template <int kColumns>
+struct BandSums {
+  static constexpr int kAcross = kColumns / kSide;
+  Sums of[kAcross][2];
 };
 
 }  // namespace tfsc::cuda

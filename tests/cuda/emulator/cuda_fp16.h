@@ -31,3 +31,9 @@ struct __half {
 
   uint16_t bits;
 };
+
+struct __half2 {
+  __half x, y;
+};
+
+inline __half2 __floats2half2_rn(float x, float y) { return {__half(x), __half(y)}; }

@@ -24,6 +24,10 @@ struct alignas(16) float4 {
   float x, y, z, w;
 };
 
+struct alignas(16) int4 {
+  int x, y, z, w;
+};
+
 struct dim3 {
   dim3(unsigned x = 1) : x(x) {}
   unsigned x;
@@ -39,8 +43,19 @@ inline float __fmaf_rn(float a, float b, float c) { return std::fma(a, b, c); }
 inline double __fma_rn(double a, double b, double c) { return std::fma(a, b, c); }
 inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
 inline double rsqrt(double value) { return 1 / std::sqrt(value); }
-inline float4 __ldcg(const float4* from) { return *from; }
+inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
+inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
+template <class T>
+T __ldg(const T* from) {
+  return *from;
+}
+
+template <class T>
+T __ldcg(const T* from) {
+  return *from;
+}
 
 inline unsigned __ballot_sync(unsigned /*all lanes*/, int vote) {
   const uint64_t* const votes = emulator::SyncWarp(vote != 0);
@@ -49,12 +64,19 @@ inline unsigned __ballot_sync(unsigned /*all lanes*/, int vote) {
   return bits;
 }
 
+inline int __any_sync(unsigned lanes, int vote) { return __ballot_sync(lanes, vote) != 0; }
+
 template <class T>
-T __shfl_xor_sync(unsigned /*all lanes*/, T value, int distance) {
+T __shfl_sync(unsigned /*all lanes*/, T value, int lane) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof(T));
-  std::memcpy(&value, emulator::SyncWarp(bits) + (threadIdx.x % 32 ^ distance), sizeof(T));
+  std::memcpy(&value, emulator::SyncWarp(bits) + lane, sizeof(T));
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned lanes, T value, int distance) {
+  return __shfl_sync(lanes, value, threadIdx.x % 32 ^ distance);
 }
 
 // There are none for floats, whose order would change the bits.
@@ -68,6 +90,12 @@ T atomicAdd(T* to, T value) {
   return std::exchange(*to, *to + value);
 }
 
+inline unsigned atomicOr(unsigned* to, unsigned bits) { return std::exchange(*to, *to | bits); }
+inline unsigned atomicXor(unsigned* to, unsigned bits) { return std::exchange(*to, *to ^ bits); }
+inline unsigned atomicInc(unsigned* to, unsigned last) {
+  return std::exchange(*to, *to >= last ? 0 : *to + 1);
+}
+
 enum cudaError_t {
   cudaSuccess,
   cudaErrorMemoryAllocation,
@@ -75,9 +103,10 @@ enum cudaError_t {
   cudaErrorInsufficientDriver,
   cudaErrorUnsupportedPtxVersion,
   cudaErrorNoKernelImageForDevice,
+  cudaErrorInvalidDeviceFunction,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
-enum { cudaFuncAttributeMaxDynamicSharedMemorySize, cudaMemPoolAttrReleaseThreshold };
+enum { cudaMemPoolAttrReleaseThreshold };
 
 using cudaStream_t = struct Stream*;
 using cudaEvent_t = std::chrono::steady_clock::time_point*;
@@ -87,6 +116,11 @@ struct cudaFuncAttributes {
   int ptxVersion;
 };
 
+struct cudaDeviceProp {
+  const char* name;
+  int major, minor;
+};
+
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
@@ -94,6 +128,7 @@ struct cudaLaunchConfig_t {
 };
 
 cudaError_t cudaMallocAsync(void** block, size_t bytes, cudaStream_t);
+cudaError_t cudaMallocHost(void** block, size_t bytes);
 cudaError_t cudaFreeAsync(void* block, cudaStream_t);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t);
 cudaError_t cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t);
@@ -104,6 +139,15 @@ cudaError_t cudaGetDevice(int* device);
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "emulated failure"; }
 inline cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, int, void*) { return cudaSuccess; }
+
+inline cudaError_t cudaMalloc(void** block, size_t bytes) {
+  return cudaMallocAsync(block, bytes, nullptr);
+}
+
+inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+  *properties = {"Emulated GPU", 7, 0};
+  return cudaSuccess;
+}
 
 inline cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int) {
   *pool = 0;
@@ -131,20 +175,14 @@ inline cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 namespace emulator {
-cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
-                   const std::function<void()>& body);
-cudaError_t AllowSharedBytes(const void* kernel, size_t bytes);
+cudaError_t Launch(const cudaLaunchConfig_t& config, const std::function<void()>& body);
 }  // namespace emulator
 
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel*) {
+  ++emulator::emulator_counts.attribute_queries;
   attributes->ptxVersion = emulator::emulator_controls.ptx_version;
-  return cudaSuccess;
-}
-
-template <class Kernel>
-cudaError_t cudaFuncSetAttribute(Kernel* kernel, int, int bytes) {
-  return emulator::AllowSharedBytes(reinterpret_cast<void*>(kernel), bytes);
+  return attributes->ptxVersion ? cudaSuccess : cudaErrorNoKernelImageForDevice;
 }
 
 template <class... Parameters, class... Arguments>
@@ -153,5 +191,5 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   static_assert((std::is_trivially_copy_constructible_v<Parameters> && ...),
                 "A kernel's arguments are copied as bytes.");
   static_assert((sizeof(Parameters) + ... + 0) <= 4096, "CUDA 12.0 allows 4 KiB of arguments.");
-  return emulator::Launch(*config, reinterpret_cast<void*>(kernel), [&] { kernel(arguments...); });
+  return emulator::Launch(*config, [&] { kernel(arguments...); });
 }

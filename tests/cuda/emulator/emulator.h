@@ -15,10 +15,11 @@ namespace emulator {
 
 // Tests set these through ctypes.
 struct Controls {
-  int order = 0;  // 0: ascending, 1: descending, others: shuffled with that seed
-  int ptx_version = 90;
+  int order = 0;         // 0: ascending, 1: descending, others: shuffled with that seed
+  int ptx_version = 90;  // of the code that is run, or 0 if there is none for this GPU
   int allocations_until_failure = -1;
   int launches_until_failure = -1;
+  int spoils_products = 0;
 };
 extern "C" Controls emulator_controls;
 
@@ -26,7 +27,9 @@ extern "C" Controls emulator_controls;
 struct Counts {
   using Count = std::atomic<int64_t>;
   Count launches, cub_calls, fills, waits;
+  Count attribute_queries, copies_to_pageable;
   Count tensor_core_multiply_adds;
+  Count bank_conflicts;  // the extra turns that the accesses in ptx.cuh would take
   Count bytes_to_host, bytes_to_device, bytes_between_devices;  // ours and TensorFlow's
   Count stock_ops;  // TensorFlow's own, on device memory
 };
@@ -42,11 +45,16 @@ void RunGrid(unsigned blocks, unsigned threads, const std::function<void()>& beg
 bool SyncBlock(bool vote);
 // Waits for the warp, and gives the value that each lane passed.
 const uint64_t* SyncWarp(uint64_t value);
+// Waits for the warp, and then runs this once, with the pointer that each lane passed.
+using WarpInstruction = void (*)(void* const* lanes);
+void RunTogether(WarpInstruction instruction, void* own);
+// The nth accesses of a warp's lanes, since they last met, count as one instruction.
+void NoteSharedAccess(uint32_t at, uint32_t bytes);
 
+// Of 16 bytes.
 struct AsyncCopy {
   void* to;
   const void* from;
-  size_t bytes;
   int64_t group;
 };
 

@@ -4,10 +4,11 @@
 
 #include <cstdlib>
 #include <map>
+#include <memory>
 #include <mutex>
 
-// The least that a supported GPU, sm_75, lets a block have.
-constexpr size_t kSharedBytes = 64 << 10, kSharedBytesUnasked = 48 << 10;
+// What a block may have without asking for more.
+constexpr size_t kSharedBytes = 48 << 10;
 
 namespace tfsc::cuda {
 alignas(128) unsigned char shared_memory[kSharedBytes];
@@ -22,7 +23,7 @@ namespace {
 
 std::mutex mutex;
 std::map<void*, size_t> block_sizes;
-std::map<const void*, size_t> shared_limits;
+std::map<void*, std::unique_ptr<char[]>> pinned_blocks;
 thread_local int current_device = 0;
 
 bool CountsDownToFailure(int& count) { return count >= 0 && count-- == 0; }
@@ -50,15 +51,13 @@ void Copy(void* to, int to_device, const void* from, int from_device, size_t byt
   std::memcpy(to, from, bytes);
 }
 
-cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
-                   const std::function<void()>& body) {
+cudaError_t Launch(const cudaLaunchConfig_t& config, const std::function<void()>& body) {
   using tfsc::cuda::shared_memory;
   const size_t bytes = config.dynamicSmemBytes;
   ++emulator_counts.launches;
   const bool ran = OnDevice([&] {
     Demand(config.gridDim.x > 0, "A grid must have a block.");
-    Demand(bytes <= kSharedBytesUnasked || bytes <= shared_limits[kernel],
-           "A kernel did not ask for its shared memory.");
+    Demand(bytes <= kSharedBytes, "A kernel takes more shared memory than every GPU gives it.");
     ASAN_POISON_MEMORY_REGION(shared_memory, kSharedBytes);
     ASAN_UNPOISON_MEMORY_REGION(shared_memory, bytes);
     RunGrid(
@@ -66,13 +65,6 @@ cudaError_t Launch(const cudaLaunchConfig_t& config, const void* kernel,
         body);
   });
   return ran ? cudaSuccess : cudaErrorLaunchFailure;
-}
-
-cudaError_t AllowSharedBytes(const void* kernel, size_t bytes) {
-  std::lock_guard lock(mutex);
-  Demand(bytes <= kSharedBytes, "A kernel asks for more shared memory than sm_75 has.");
-  shared_limits[kernel] = bytes;
-  return cudaSuccess;
 }
 
 }  // namespace emulator
@@ -91,6 +83,13 @@ cudaError_t cudaMallocAsync(void** block, size_t bytes, cudaStream_t) {
   return cudaSuccess;
 }
 
+cudaError_t cudaMallocHost(void** block, size_t bytes) {
+  std::lock_guard lock(mutex);
+  *block = new char[bytes];
+  pinned_blocks[*block].reset(static_cast<char*>(*block));
+  return cudaSuccess;
+}
+
 cudaError_t cudaFreeAsync(void* block, cudaStream_t) {
   std::lock_guard lock(mutex);
   const auto entry = block_sizes.extract(block);
@@ -102,6 +101,7 @@ cudaError_t cudaFreeAsync(void* block, cudaStream_t) {
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t) {
   std::lock_guard lock(mutex);
+  emulator_counts.copies_to_pageable += kind == cudaMemcpyDeviceToHost && !pinned_blocks.count(to);
   Copy(to, kind == cudaMemcpyDeviceToHost ? kHost : current_device, from,
        kind == cudaMemcpyHostToDevice ? kHost : current_device, bytes);
   return cudaSuccess;

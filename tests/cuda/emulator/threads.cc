@@ -23,11 +23,17 @@ enum class State { kAtWarp, kAtBlock, kDone };
 // swapcontext makes a system call, so it only starts a fiber. These jumps do the rest.
 using Position = void* [5];
 
+struct SharedAccess {
+  uint32_t at, bytes;
+};
+
 struct Fiber {
   Position position;
   std::unique_ptr<char[]> stack;
   State state;
   uint64_t value;
+  WarpInstruction instruction;
+  std::vector<SharedAccess> accesses;
   AsyncCopies copies;
 };
 
@@ -43,10 +49,11 @@ bool block_vote;
   if (!__builtin_setjmp(from)) Jump(to);
 }
 
-void Wait(State state, uint64_t value) {
+void Wait(State state, uint64_t value, WarpInstruction instruction = nullptr) {
   Fiber& self = fibers[threadIdx.x];
   self.state = state;
   self.value = value;
+  self.instruction = instruction;
   Switch(self.position, scheduler);
 }
 
@@ -77,6 +84,42 @@ std::vector<unsigned> InOrder(unsigned count) {
   return order;
 }
 
+// Shared memory is 128 bytes wide. It serves as many lanes at a time as would fill that width, and
+// takes a turn for each different address that they have at one place along it.
+int ConflictsOf(const Fiber* lanes, size_t nth, uint32_t bytes) {
+  constexpr uint32_t kWidth = 128;
+  const int shift = __builtin_ctz(std::max(bytes, 4u));
+  const unsigned at_once = kWidth >> shift;
+  int conflicts = 0;
+  for (unsigned first = 0; first < kWarp; first += at_once) {
+    uint32_t seen[kWarp][kWarp];
+    uint8_t counts[kWarp] = {}, turns = 1;
+    for (unsigned lane = first; lane < first + at_once; ++lane) {
+      if (nth >= lanes[lane].accesses.size()) continue;
+      const uint32_t unit = lanes[lane].accesses[nth].at >> shift, place = unit & (at_once - 1);
+      uint32_t* const end = seen[place] + counts[place];
+      if (std::find(seen[place], end, unit) != end) continue;
+      *end = unit;
+      turns = std::max(turns, ++counts[place]);
+    }
+    conflicts += turns - 1;
+  }
+  return conflicts;
+}
+
+void CountBankConflicts(Fiber* lanes) {
+  const auto& longest = std::max_element(lanes, lanes + kWarp, [](const Fiber& a, const Fiber& b) {
+                          return a.accesses.size() < b.accesses.size();
+                        })->accesses;
+  if (longest.empty()) return;
+  int conflicts = 0;
+  for (size_t nth = 0; nth < longest.size(); ++nth) {
+    conflicts += ConflictsOf(lanes, nth, longest[nth].bytes);
+  }
+  emulator_counts.bank_conflicts += conflicts;
+  for (unsigned lane = 0; lane < kWarp; ++lane) lanes[lane].accesses.clear();
+}
+
 // Until the warp ends or meets a block's barrier.
 void RunWarp(unsigned warp, const std::vector<unsigned>& lanes) {
   Fiber* const own = fibers + warp * kWarp;
@@ -86,10 +129,13 @@ void RunWarp(unsigned warp, const std::vector<unsigned>& lanes) {
       own[lane].stack ? Switch(scheduler, own[lane].position) : Start(own[lane]);
     }
     for (unsigned lane = 0; lane < kWarp; ++lane) {
-      Demand(own[lane].state == own[0].state, "Some lanes of a warp missed a barrier.");
+      Demand(own[lane].state == own[0].state && own[lane].instruction == own[0].instruction,
+             "Some lanes of a warp missed a barrier.");
       warp_values[lane] = own[lane].value;
     }
+    CountBankConflicts(own);
     if (own[0].state != State::kAtWarp) return;
+    if (own[0].instruction) own[0].instruction(reinterpret_cast<void* const*>(warp_values));
   }
 }
 
@@ -130,6 +176,14 @@ bool SyncBlock(bool vote) {
 const uint64_t* SyncWarp(uint64_t value) {
   Wait(State::kAtWarp, value);
   return warp_values;
+}
+
+void RunTogether(WarpInstruction instruction, void* own) {
+  Wait(State::kAtWarp, reinterpret_cast<uint64_t>(own), instruction);
+}
+
+void NoteSharedAccess(uint32_t at, uint32_t bytes) {
+  fibers[threadIdx.x].accesses.push_back({at, bytes});
 }
 
 AsyncCopies& OwnCopies() { return fibers[threadIdx.x].copies; }

@@ -47,9 +47,10 @@ def test_the_timed_network_is_minkunet18(rng):
 
 
 @needs_data
-def test_tiles_execute_at_most_1_75_times_the_useful_work():
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_tiles_execute_at_most_1_75_times_the_useful_work(dtype):
     points = np.fromfile(DATA / "scans" / common.SCAN, np.float32).reshape(-1, 4)[:, :3]
-    executed, useful = sum(waste.count(common.rotated_batch(points, 1)).values())
+    executed, useful = sum(waste.count(common.rotated_batch(points, 1), dtype).values())
     assert useful < executed <= 1.75 * useful
 
 
@@ -65,7 +66,7 @@ def test_gpu_check_rehearses_without_its_inputs(tmp_path):
     for part in (
         "a generated cloud",
         "the stem",
-        "ConvolveTiles bundled",
+        "ConvolveTiles 32",
         "forward + backward, 16",
     ):
         assert part in report

@@ -1,10 +1,10 @@
-"""`tf-sparseconv train` and `predict` on a crop of a real tile, on a GPU and on the CPU."""
+"""The command on a GPU: `info --check`, and `train` and `predict` on a crop of a real tile."""
 
 import re
 
 import laspy
 import numpy as np
-from helpers import DATA, WITHOUT_GPUS, needs_data, run_python
+from helpers import DATA, EMULATED, WITH_TF32, WITHOUT_GPUS, needs_data, run_python
 
 TRAIN_AND_PREDICT = """
     import sys, tensorflow as tf
@@ -19,6 +19,32 @@ TRAIN_AND_PREDICT = """
 """
 
 
+def test_info_checks_every_kernel_on_tensor_cores():
+    code = """
+        import tensorflow as tf, tf_sparseconv as sc
+        from helpers import EMULATED
+        from tf_sparseconv import cli
+        assert cli.main(["info", "--check"]) == 0
+        if EMULATED:  # a kernel that had not yet run would check itself, and wait for that
+            from emulation import counting
+            for dtype in ("float16", "bfloat16", "float32"):
+                for width in range(8, 129, 8):
+                    rows = tf.ones([3, 1, width], dtype)
+                    x = sc.SparseTensor(rows[:, 0], [[0, 0], [0, 1], [0, 2]])
+                    kernel = tf.ones([1, width, width])
+                    with counting(sc.serving.op_library()) as counts, tf.GradientTape() as tape:
+                        tape.watch(kernel)
+                        y = sc.nn.conv(x, kernel, [[0]]).features
+                        tape.gradient(y, kernel)
+                        sc.ops.segment_attention(rows, rows, rows, [0, 3])
+                    print("waits", counts.waits, counts.tensor_core_multiply_adds > 0)
+    """
+    printed = run_python(code, **WITH_TF32)
+    assert printed.count("GPU:0 agrees with the CPU") == 7
+    # Checking the row splits, and fetching them, are the two waits.
+    assert re.findall("waits (.*)", printed) == ["2 True"] * 48 * EMULATED
+
+
 @needs_data
 def test_train_and_predict_agree_with_the_cpu(tmp_path):
     tile = laspy.read(DATA / "aerial" / "tile_77050_627755.laz")
@@ -26,7 +52,7 @@ def test_train_and_predict_agree_with_the_cpu(tmp_path):
     tile.points = tile.points[np.abs(offsets).max(axis=1) < 4]
     tile.write(tmp_path / "crop.laz")
     losses, classes = [], []
-    for name, environment in [("cpu", WITHOUT_GPUS), ("gpu", {})]:
+    for name, environment in [("cpu", WITHOUT_GPUS), ("gpu", WITH_TF32)]:
         printed = run_python(TRAIN_AND_PREDICT, name, cwd=tmp_path, **environment)
         losses.append([float(each) for each in re.findall(r"loss (\S+)", printed)])
         classes.append(np.array(laspy.read(tmp_path / f"{name}.laz").classification))

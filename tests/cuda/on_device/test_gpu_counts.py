@@ -10,6 +10,7 @@ from emulation import counting
 from helpers import EMULATED, random_voxels
 
 import tf_sparseconv as sc
+from tf_sparseconv.layers._dense import Dense
 
 pytestmark = pytest.mark.skipif(not EMULATED, reason="only the emulated GPU counts")
 
@@ -24,20 +25,55 @@ def counts_of(run):
     return counts
 
 
+def steps_of(model, voxels):
+    """The counts of inference and of a training step."""
+    batch = {"features": np.ones((len(voxels), 4), np.float32), "coordinates": voxels}
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    infer = tf.function(model)
+    steps = [lambda: infer(batch), lambda: model.train_on_batch(batch, voxels[:, 1] % 20)]
+    counts = [*map(counts_of, steps)]
+    print(*counts, sep="\n")
+    for each in counts:
+        assert (each.attribute_queries, each.copies_to_pageable, each.bank_conflicts) == (0, 0, 0)
+        assert each.bytes_to_host < len(voxels)
+    return counts
+
+
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
 def test_minkunet18_has_a_lean_step(rng, policy):
-    voxels = random_voxels(rng, 300, side=24)
-    batch = {"features": np.ones((len(voxels), 4), np.float32), "coordinates": voxels}
-    labels = rng.integers(0, 20, len(voxels))
     model = sc.models.MinkUNet(4, 20, width=0.25, dtype=policy)
-    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    training = counts_of(lambda: model.train_on_batch(batch, labels))
-    infer = tf.function(model)
-    inference = counts_of(lambda: infer(batch))
-    assert 0 < training.waits <= 12
+    inference, training = steps_of(model, random_voxels(rng, 300, side=24))
     assert 0 < inference.waits <= 10
-    assert inference.launches < training.launches <= 700
-    assert max(training.bytes_to_host, inference.bytes_to_host) < len(voxels)
+    assert 0 < training.waits <= 12
+    assert 0 < inference.launches <= 130
+    assert 0 < training.launches <= 480
+
+
+def test_ptv3_has_a_lean_step(rng):
+    """It has all of the published network's layers, with fewer channels."""
+    widths = {"enc_channels": (16,) * 5, "enc_num_head": (1,) * 5}
+    widths |= {"dec_channels": (16,) * 4, "dec_num_head": (1,) * 4}
+    model = sc.models.PointTransformerV3(4, 20, dtype="mixed_float16", **widths)
+    inference, training = steps_of(model, random_voxels(rng, 600, side=24))
+    assert 0 < inference.waits <= 100
+    assert 0 < training.waits <= 100
+    assert 0 < inference.launches <= 1300
+    assert 0 < training.launches <= 4800
+
+
+def test_a_dense_layer_on_plain_rows_waits_for_nothing():
+    layer, rows = Dense(8), tf.sin(tf.ones([50, 8]))
+    counts = counts_of(lambda: layer(rows))
+    assert (counts.launches, counts.waits, counts.cub_calls) == (2, 0, 0)
+
+
+def test_voxelizing_a_dataset_adds_nothing_on_the_gpu(rng):
+    """There, TensorFlow's own means of segments would add atomically, in any order."""
+    cloud = {key: rng.normal(size=(50, 3)) for key in ("positions", "features", "normals")}
+    clouds = sc.data.voxelize(tf.data.Dataset.from_tensors(cloud), 0.5)
+    with tf.device("GPU"):
+        counts = counts_of(lambda: next(iter(clouds)))
+    assert (counts.stock_ops, counts.launches) == (0, 0)
 
 
 def test_inference_ends_a_block_in_the_convolutions_epilogue(rng):

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 import replicas
 import tensorflow as tf
-from helpers import EMULATED, WITHOUT_GPUS, assert_close, random_voxels, run_python
+import zoo
+from helpers import EMULATED, WITH_TF32, WITHOUT_GPUS, assert_close, random_voxels, run_python
+from oracle import TOLERANCE
 
 import tf_sparseconv as sc
 
@@ -62,6 +64,40 @@ def test_fit_save_and_export(batches, tmp_path):
     """
     run_python(code, cwd=tmp_path, **WITHOUT_GPUS)
     assert_close(np.load(tmp_path / "logits.npy"), logits, 1e-5)
+
+
+def ptv3_losses(device, policy):
+    """Of twelve steps, with heads of 16 and 24 channels, and patches that borrow."""
+    rng = np.random.default_rng(0)
+    voxels = random_voxels(rng, 300, side=10)
+    features = np.float32(rng.normal(size=(len(voxels), 4)))
+    batch = {"features": features, "coordinates": voxels}, features[:, :3].argmax(axis=1)
+    sizes = {"enc_channels": (32, 48), "enc_num_head": (2, 2), "dec_channels": (32,)}
+    sizes |= {"enc_patch_size": 80, "drop_path": 0.0, "shuffle_orders": False}
+    with tf.device(device):
+        keras.utils.set_random_seed(0)
+        model = sc.models.PointTransformerV3(4, 3, dtype=policy, **zoo.SMALL_TRANSFORMER | sizes)
+        model.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(True))
+        losses = []
+        for _ in range(12):
+            model.reset_metrics()
+            losses.append(float(model.train_on_batch(*batch)))
+    return losses
+
+
+def test_a_small_ptv3_trains_on_tensor_cores_as_on_the_cpu():
+    code = """
+        import runpy, sys
+        losses = runpy.run_path(sys.argv[1])["ptv3_losses"]
+        for policy in ("float32", "mixed_float16"):
+            print(*losses("GPU", policy))
+    """
+    wanted = ptv3_losses("CPU", "float32")
+    assert wanted[-1] < wanted[0] / 2
+    on_gpu = np.loadtxt(run_python(code, __file__, **WITH_TF32).splitlines())
+    print(wanted, on_gpu)
+    for losses in on_gpu:
+        assert_close(losses, wanted, TOLERANCE["float16"])
 
 
 def test_managers_made_in_a_dataset(batches):

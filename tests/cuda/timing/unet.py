@@ -129,10 +129,9 @@ class UNet:
         if not training:
             return self._convolve(x, name, width, size, climb, then=norm)
 
-        y = self._convolve(x, name, width, size, climb)
+        y = self._convolve(x, name, width, size, climb, moments=(mean[1], variance[1]))
         z = self._like(y)
         filled(norm, rows=y.count, features=y.pointer)
-        self.backend.moments(norm, mean[1], variance[1])
         self.backend.normalize(norm, z.pointer)
 
         def backward():
@@ -149,7 +148,7 @@ class UNet:
         self.tape.append(backward)
         return z
 
-    def _convolve(self, x, name, width, size, climb=0, bias=(None, None), then=None):
+    def _convolve(self, x, name, width, size, climb=0, bias=(None, None), then=None, moments=None):
         backend, level, transposed = self.backend, x.level + climb, climb < 0
         fine, coarse = ([2**each] * 3 for each in sorted([x.level, level]))
         map_ = self.manager.kernel_map(backend, fine, self.manager, coarse, _OFFSETS[size])
@@ -176,7 +175,10 @@ class UNet:
         forward = filled(job(x, width, False), bias=bias[0])
         if then:
             forward.then = filled(then, rows=y.count)
-        self.run_convolution(forward, map_, y)
+        if moments:
+            backend.convolve_with_moments(forward, y.count, y.pointer, *moments)
+        else:
+            self.run_convolution(forward, map_, y)
         if self.tape is not None:
             self.tape.append(backward)
         return y

@@ -1,0 +1,40 @@
+# Turns TFSC_CUDA_ARCHITECTURES into CMAKE_CUDA_ARCHITECTURES, and into cuda_architectures for people
+# to read. `known` is what `nvcc --list-gpu-code` prints.
+function(choose_cuda_targets wanted known)
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+  # As people write them for other tools: 8.6, sm_86, 8.6+PTX.
+  string(REGEX REPLACE "\\.|sm_|\\+PTX" "" wanted "${wanted}")
+  string(REGEX MATCHALL "[^ ,;]+" targets "${wanted}")
+  if(targets STREQUAL "all")
+    # A GPU also runs the machine code of an earlier minor version, as 8.9 does that of 8.6.
+    set(targets 60 70 75 80 86 90 100 120)
+    list(JOIN known "|" pattern)
+    list(FILTER targets INCLUDE REGEX "^(${pattern})$")
+  endif()
+  list(SORT targets COMPARE NATURAL)
+  list(REMOVE_DUPLICATES targets)
+
+  set(chosen "")
+  set(later ${targets})
+  foreach(target IN LISTS targets)
+    if(NOT targets STREQUAL "native" AND (NOT target IN_LIST known OR target LESS 60))
+      list(JOIN known " " known)
+      message(FATAL_ERROR "TFSC_CUDA_ARCHITECTURES: cannot build for ${target}. Expected `all`, "
+        "`native`, or some of these, which this nvcc knows, from 60 on: ${known}")
+    endif()
+    # PTX serves the GPUs that come after a target's major version, up to the next target.
+    list(POP_FRONT later)
+    set(kind "")
+    if(later)
+      list(GET later 0 next)
+      math(EXPR next_major "(${target} / 10 + 1) * 10")
+      if(next LESS_EQUAL next_major)
+        set(kind -real)
+      endif()
+    endif()
+    list(APPEND chosen ${target}${kind})
+  endforeach()
+  list(JOIN targets " " listed)
+  set(CMAKE_CUDA_ARCHITECTURES ${chosen} PARENT_SCOPE)
+  set(cuda_architectures ${listed} PARENT_SCOPE)
+endfunction()
