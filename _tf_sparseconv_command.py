@@ -6,6 +6,7 @@ behind then, because `tf_sparseconv._atomic` sees to its own drafts.
 
 import contextlib
 import importlib.util
+import io
 import os
 import signal
 import subprocess
@@ -67,6 +68,8 @@ def print_onnx_library() -> int:
 
 def main() -> int:
     _exit_at_ctrl_c(at_once=True)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of a file's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     # One heap for all ops: from tile to tile, malloc would hold more memory and reuse less of it.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     try:

@@ -28,7 +28,7 @@ shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[BinaryIO]:
+def writing(path: Path, replace: bool = True) -> Iterator[BinaryIO]:
     """A seekable file, which takes the place of `path` once the block ends without an error.
 
     Until then it has no name, so nothing can be left behind. On a file system that has no
@@ -37,7 +37,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     with naming_full_disk(path):
         descriptor = _nameless_file(path.parent)
         if descriptor is None:
-            with replacing(path) as draft, _buffered(_File(draft, "w")) as file:
+            with replacing(path, replace) as draft, _buffered(_File(draft, "w")) as file:
                 yield file
             return
         with _buffered(_File(descriptor, "w")) as file:
@@ -47,23 +47,25 @@ def writing(path: Path) -> Iterator[BinaryIO]:
             try:
                 _give_name(descriptor, path)
             except FileExistsError:  # only a rename can replace a file
-                with replacing(path) as draft:
+                with replacing(path, replace) as draft:
                     _give_name(descriptor, draft)
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, replace: bool = True) -> Iterator[Path]:
     """A name at which to make a file or a folder, which then takes the place of `path`.
 
-    A folder replaces only an empty one. The draft lies in a hidden folder beside `path`, which is
-    removed whatever stops this process. If the whole machine stops, the first write beside it
-    after a day removes it.
+    What is replaced hands on its permissions. Without `replace`, nothing is. A folder replaces
+    only an empty one.
+
+    The draft lies in a hidden folder beside `path`, which is removed whatever stops this process.
+    If the whole machine stops, the first write beside it after a day removes it.
     """
     folder = path.absolute().parent / f"{_PREFIX}{uuid.uuid4().hex}"
     _remove_stale_drafts(folder.parent)
     with naming_full_disk(path), _removed_afterwards(folder):
         with _blaming(path):
-            folder.mkdir()
+            folder.mkdir(0o700)
         draft = folder / f"draft{path.suffix.lower()}"
         yield draft
         for each in (draft, *draft.rglob("*")):
@@ -71,7 +73,21 @@ def replacing(path: Path) -> Iterator[Path]:
                 with each.open("rb") as file:
                     os.fsync(file.fileno())
         with _blaming(path):
+            if not replace and os.path.lexists(path):
+                raise OSError(errno.EEXIST, os.strerror(errno.EEXIST))
+            if path.exists():
+                _hand_on_permissions(path, draft)
             draft.replace(path)
+
+
+def _hand_on_permissions(old: Path, new: Path) -> None:
+    status = old.stat()
+    # Only root may give a file away, and some file systems have no permissions at all.
+    for owners in ((-1, status.st_gid), (status.st_uid, -1)):
+        with contextlib.suppress(OSError):
+            os.chown(new, *owners)
+    with contextlib.suppress(OSError):
+        new.chmod(status.st_mode & 0o777)
 
 
 @contextlib.contextmanager

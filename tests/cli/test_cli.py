@@ -304,6 +304,8 @@ TRAIN = "--voxel-size 0.5 --output new.keras --classes"
         ("evaluate aerial a.laz --json b.las", "ends in .json"),
         ("info b.las", "not a .keras file"),
         ("predict aerial b.las new.las --keep 300", "a code from 0 to 255"),
+        ("predict aerial b.las new.las --keep 9 --reclassify 9", "both name the code 9"),
+        ("predict aerial b.las new.las --unit mile", "unit: expected metre, foot"),
         ("predict aerial b.las new.las --workers 2 --scheduler x", "not allowed with"),
         ("predict aerial b.las new.copc.laz", "Name it new.laz"),
         ("predict aerial b.las new.ply", "ends in .las or .laz"),
@@ -346,7 +348,7 @@ def test_a_failed_write_leaves_the_old_file(folder, tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     monkeypatch.setattr(_las_copy, "_copy_rest", fail)
-    assert predict(folder / "b.las", output) == 1
+    assert predict(folder / "b.las", output, "--overwrite") == 1
     assert list(tmp_path.iterdir()) == [output]
     assert output.read_bytes() == (folder / "a.laz").read_bytes()
 

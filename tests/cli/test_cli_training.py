@@ -1,6 +1,7 @@
 """`train`: resuming after a kill, and several devices. The network is a tiny one."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -115,6 +116,7 @@ def test_a_folder_of_mixed_formats_and_units(tmp_path, capsys):
     assert run(*arguments(folder, model, "--validate", held_out)) == 0
     printed = capsys.readouterr()
     assert f"on {2 * len(codes) + 12 * 9**2:,} points" in printed.out
+    assert f"The foot was assumed for {folder / 'a.ply'} and 1 more" in printed.out
     assert "m.keras.checkpoint: is damaged" in printed.err
     assert "classified: is a folder among scans, and is skipped" in printed.err
     classifier = sc.scans.load(model)
@@ -125,6 +127,19 @@ def test_a_folder_of_mixed_formats_and_units(tmp_path, capsys):
     in_feet |= {axis: np.array(laspy.read(held_out)[axis]) / 0.3048 for axis in "xyz"}
     accuracy = np.mean(classifier.predict(in_feet).codes == classes_in(held_out))
     assert printed.out.split()[-2:] == ["accuracy", f"{accuracy:.3f}"]
+
+
+def test_the_starting_model_is_replaced_only_when_asked_for(scan, tmp_path, capsys):
+    stored = ROOT / "tests/promises/stored/0.2/scans.keras"
+    (link := tmp_path / "link.keras").symlink_to(model := shutil.copy(stored, tmp_path / "m.keras"))
+    words = arguments(scan, model, "--start-from", link, "--steps", 1)
+    assert run(*words) == 1
+    assert "m.keras: exists" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="m.keras: exists.*overwrite=True"):
+        sc.scans.train(scan, start_from=sc.scans.load(model), output=model)
+    assert model.read_bytes() == stored.read_bytes()
+    assert run(*words, "--overwrite") == 0
+    assert model.read_bytes() != stored.read_bytes()
 
 
 def test_two_gpus_and_then_two_workers_equal_one_device(scan, unbroken, tmp_path):

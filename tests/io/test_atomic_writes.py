@@ -150,3 +150,34 @@ def test_only_stale_drafts_are_cleared(tmp_path):
     with replacing(tmp_path / "a") as draft:
         draft.touch()
     assert set(tmp_path.iterdir()) == {live, other, tmp_path / "a"}
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o444, 0o666])
+def test_a_replaced_file_keeps_its_permissions(tmp_path, either_system, mode):
+    (path := tmp_path / "a").touch()
+    path.chmod(mode)
+    if os.geteuid() == 0:
+        os.chown(path, 12, 34)
+    before = path.stat()
+    with writing(path) as file:
+        file.write(b"new")
+    after = path.stat()
+    assert (after.st_mode, after.st_uid, after.st_gid) == (
+        before.st_mode,
+        before.st_uid,
+        before.st_gid,
+    )
+    assert path.read_bytes() == b"new"
+
+
+def test_nobody_else_can_read_a_draft(tmp_path):
+    with replacing(tmp_path / "a") as draft:
+        draft.touch()
+        assert draft.parent.stat().st_mode & 0o077 == 0
+
+
+def test_a_file_that_appears_meanwhile_can_be_spared(tmp_path, either_system):
+    with pytest.raises(FileExistsError), writing(tmp_path / "a", replace=False) as file:
+        file.write(b"ours")
+        (tmp_path / "a").write_bytes(b"theirs")
+    assert contents(tmp_path) == {"a": b"theirs"}

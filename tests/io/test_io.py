@@ -10,7 +10,6 @@ from numpy.testing import assert_array_equal
 
 import tf_sparseconv as sc
 from tf_sparseconv.io import _columns, _text
-from tf_sparseconv.io._faults import PointFileWarning
 from tf_sparseconv.io._formats import is_point_file, read_chunks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -192,6 +191,7 @@ def test_text_and_empty_cells(tmp_path):
         (b"1 2 3\n\n4 5\n", "line 3 has 2 values, but there are 3"),
         (b"x,y,z\n1,5,2,5,3,5\n", "line 2 has 6 values, but there are 3"),
         (b'1,2,3,"moved from\n4,5,6,here"\n', "line 1 has a line break inside quotes"),
+        (b'x,y,z,"a\n1,2,3,4\n', "line 1 has a line break inside quotes"),
         (b"1,2,3\n4,,6\n", "line 2 has '' for y"),
         (b"1 2 3\n4 five 6\n", "line 2 has 'five' for y"),
         (b"1,2,3\n#DIV/0!,5,6\n", "line 2 has '#DIV/0!' for x"),
@@ -247,7 +247,7 @@ def sweep(rng, width, count):
 @pytest.mark.parametrize("width", [3, 5, 6, 7, 8])
 def test_a_sweep_with_other_columns(tmp_path, rng, width, count):
     (values := sweep(rng, width, count)).tofile(tmp_path / "a.bin")
-    with pytest.warns(PointFileWarning, match=rf"a.bin: .* every {width}, .*columns=\['x'"):
+    with pytest.raises(ValueError, match=rf"a.bin: .* every {width}, .*columns=\['x'"):
         sc.io.read_points(tmp_path / "a.bin")
     points = sc.io.read_points(tmp_path / "a.bin", columns=[*"zyxabcde"][:width])
     assert_array_equal(points.positions, values[:, 2::-1])
@@ -255,7 +255,7 @@ def test_a_sweep_with_other_columns(tmp_path, rng, width, count):
 
 
 @pytest.mark.parametrize(("name", "width"), [("a.bin", 4), ("a.pcd.bin", 5)])
-def test_the_usual_sweeps_get_no_warning(tmp_path, rng, name, width):
+def test_the_usual_sweeps_are_not_doubted(tmp_path, rng, name, width):
     for count in [*range(1, 130), 1680, 27_720]:
         for values in (sweep(rng, width, count), rng.random((count, width), np.float32)):
             values.tofile(tmp_path / name)

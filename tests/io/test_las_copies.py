@@ -111,6 +111,29 @@ def test_dimensions_are_added_after_all_other_bytes(copy, rng, case):
     assert KEYS in path.read_bytes() and [each.record_data for each in written.evlrs] == [b"kept"]
 
 
+@pytest.mark.parametrize(
+    "case", ["described", "partly named", "in two records", "in a late record"]
+)
+def test_dimensions_keep_their_names_wherever_they_are_described(copy, rng, tmp_path, case):
+    rows, content = with_extras(rng, case)
+    written = sc.io.read_points(copy(content, {"depth": CODES}, ".las")).attributes
+    source = sc.io.read_points(tmp_path / "source.las").attributes
+    assert_array_equal(source["depth"], rows[:, 30:32].copy().view("<u2")[:, 0])
+    assert ("other" in source) == (case == "in two records")
+    np.testing.assert_equal(written, source | {"depth": CODES})
+
+
+@pytest.mark.parametrize("length", [1, 8, 16, 24, 255])
+def test_raw_extra_bytes_of_any_length(copy, rng, length):
+    """Their length lies where other types have the flags for a scale and an offset."""
+    rows = las_rows(rng, size=32 + length)
+    content = las(rows, vlrs=[extra_dimensions((b"raw", 0, length), DEPTH)])
+    attributes = sc.io.read_points(copy(content, ADDED, ".laz")).attributes
+    assert_array_equal(attributes["raw"].reshape(COUNT, -1), rows[:, 30:-2], strict=True)
+    assert_array_equal(attributes["depth"], rows[:, -2:].copy().view("<u2")[:, 0])
+    assert_array_equal(attributes["Predicted"], ADDED["Predicted"])
+
+
 @needs_pdal
 @pytest.mark.parametrize("case", EXTRAS)
 def test_pdal_sees_added_dimensions(copy, rng, case):

@@ -14,8 +14,7 @@ from point_files import extra_dimensions, las, las_record, las_rows
 
 import tf_sparseconv as sc
 from tf_sparseconv.io import _columns, _laz
-from tf_sparseconv.io._faults import PointFileWarning
-from tf_sparseconv.io._formats import read_chunks
+from tf_sparseconv.io._formats import copy_with, read_chunks
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -123,26 +122,71 @@ def test_a_zeroed_block_never_passes_in_silence(read, rng, point_format, size):
     """Format 6 compresses each attribute apart, so the positions can be right and others wrong."""
     whole = compressed(plain := las(las_rows(rng, 2000, size), 4, point_format))
     for start in np.linspace(1000, table_start(whole) - 4096, 4, dtype=int):
-        with pytest.raises((ValueError, PointFileWarning), match="a.laz: .*damaged"):
+        with pytest.raises(ValueError, match="a.laz: .*damaged"):
             read(whole[:start] + bytes(4096) + whole[start + 4096 :])
-    with pytest.warns(PointFileWarning, match="a.las: its points have a run of zeros at byte"):
-        read(plain[:1000] + bytes(4096) + plain[5096:], ".las")
+    small = las(las_rows(rng, 40, size), 4, point_format)
+    for content in (
+        plain[:1000] + bytes(4096) + plain[5096:],
+        small[: -20 * size] + bytes(20 * size),
+    ):
+        with pytest.raises(ValueError, match="a.las: is damaged: its points have a run of zeros"):
+            read(content, ".las")
 
 
 def test_identical_points_are_no_sign_of_damage(read):
     assert len(read(compressed(las(np.zeros((60_000, 34), np.uint8), 2, 3)))) == 60_000
 
 
-def test_points_outside_the_bounds(read, rng):
+def test_bounds_that_are_out_of_date_are_told_from_wrong_bytes(read, rng, tmp_path):
     rows = las_rows(rng)
     content, wanted = las(rows), rows[:, :12].copy().view("<i4") * 0.01
-    struct.pack_into("<d", content, 179, wanted[:, 0].max() - 0.5)  # as if rounded
-    read(content, ".las")
-    struct.pack_into("<d", content, 179, 0)
-    with pytest.warns(PointFileWarning, match="a.las: .* of its 50 points lie outside the bounds"):
+    for bounds in ([900, 800, 100, 0, 50, 40], [0] * 6):  # before a move; never filled in
+        struct.pack_into("<6d", content, 179, *bounds)
         assert_array_equal(read(content, ".las"), wanted)
-    content[179:227] = bytes(48)  # never filled in
-    read(content, ".las")
+    content = las(rows).replace(b"caf\xe9", b"cafe")  # laspy writes only ASCII
+    content[375 + 30 * 7 + 3] = 0x55
+    with pytest.raises(ValueError, match=r"a.las: is damaged: its points spread .*laspy.read"):
+        read(content, ".las")
+    laspy.read(tmp_path / "a.las").write(tmp_path / "b.las")
+    assert len(sc.io.read_points(tmp_path / "b.las").positions) == 50
+
+
+def counted(content, count):
+    content = content.copy()
+    struct.pack_into("<I", content, 107, count)
+    if content[25] == 4:
+        struct.pack_into("<Q", content, 247, count)
+    return content
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.parametrize(("minor", "point_format", "size"), [(2, 0, 20), (4, 6, 30)])
+@pytest.mark.parametrize(("count", "stated"), [(400, 100), (400, 399), (400, 0), (50_400, 50_000)])
+def test_a_header_that_counts_too_few(read, rng, suffix, minor, point_format, size, count, stated):
+    late = [las_record(b"late", 1, bytes(range(200)), extended=True)] * (minor == 4)
+    content = las(las_rows(rng, count, size), minor, point_format, evlrs=late)
+    content = compressed(content) if suffix == ".laz" else content
+    assert len(read(content, suffix)) == count
+    with pytest.raises(ValueError, match=f"a{suffix}: holds more than the {stated:,} points"):
+        read(counted(content, stated), suffix)
+
+
+@pytest.mark.parametrize("point_format", [0, 3, 6, 10])
+def test_no_points_and_padding_are_not_uncounted_points(read, rng, tmp_path, point_format):
+    laspy.create(point_format=point_format).write(tmp_path / "none.laz")
+    assert len(read((tmp_path / "none.laz").read_bytes())) == 0
+    assert len(read(las(las_rows(rng, size=67), 4, point_format) + bytes(500), ".las")) == 50
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_version_1_4_with_only_the_older_count(read, rng, tmp_path, suffix):
+    content = las(las_rows(rng, size=28), 4, 1)
+    content = counted(compressed(content) if suffix == ".laz" else content, 50)
+    wanted = read(content, suffix)
+    struct.pack_into("<Q", content, 247, 0)
+    assert_array_equal(read(content, suffix), wanted)
+    copy_with(tmp_path / f"a{suffix}", tmp_path / "b.las", [{"classification": np.full(50, 2)}])
+    assert_array_equal(laspy.read(tmp_path / "b.las").xyz, wanted)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +197,8 @@ def test_points_outside_the_bounds(read, rng):
         (104, "B", 11, "has point format 11"),
         (104, "B", 0x86, "is damaged: its points are compressed, but no record says how"),
         (105, "<H", 20, "cannot be read as LAS or LAZ: Incoherent point size"),
+        (131, "<d", 0, "is damaged: it has the scales"),
+        (155, "<d", np.nan, "is damaged: it has the scales"),
         (247, "<Q", 2**60, "is truncated: its header asks for"),
     ],
 )
@@ -180,5 +226,5 @@ def test_counts_of_records_that_are_too_large(read, rng):
     content = las(las_rows(rng), evlrs=[las_record(b"late", 1, b"kept", extended=True)])
     struct.pack_into("<I", content, 100, 2**32 - 1)
     assert len(read(content, ".las")) == 50
-    with pytest.warns(PointFileWarning, match="only 0 of the 1 extended records"):
-        assert len(read(content[:-1], ".las")) == 50
+    with pytest.raises(ValueError, match="a.las: is truncated: it has 0 of the 1 extended records"):
+        read(content[:-1], ".las")

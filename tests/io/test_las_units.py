@@ -8,6 +8,7 @@ from pdal import needs_pdal, run_pdal
 from point_files import geo_keys, las, las_record, las_rows
 
 from tf_sparseconv.io._formats import stated_units
+from tf_sparseconv.io._las_units import stretch
 from tf_sparseconv.io._units import Units
 
 METRE, FOOT, SURVEY_FOOT = (
@@ -105,6 +106,42 @@ def test_the_header_chooses_between_wkt_and_keys(units):
     both = geo_keys((3076, 9002), (4099, 9002)), wkt(UTM)
     assert described(units(*both)) == (FOOT, FOOT)
     assert described(units(*both, is_wkt=True)) == (METRE, FOOT)
+
+
+def test_wkt_that_is_cut_short(units):
+    compound = pyproj.CRS("EPSG:26910+6360").to_wkt("WKT1_GDAL")
+    for text in (UTM, compound):
+        assert all(units(wkt(text[:length])).fault for length in range(12, len(text), 37))
+    across, up = (3072, 26910), (4096, 6360)
+    assert not units(wkt(UTM[:99]), geo_keys(across)).fault
+    assert units(wkt(compound[:99]), geo_keys(across)).fault
+    assert not units(wkt(compound[:99]), geo_keys(across, up)).fault
+    assert not units(wkt("''")).fault
+
+
+def test_depths(units):
+    assert units(geo_keys((3072, 26910), (4096, 5715))).is_depth
+    assert units(wkt(pyproj.CRS("EPSG:26910+5715").to_wkt("WKT1_GDAL"))).is_depth
+    assert not units(wkt(pyproj.CRS("EPSG:26910+5703").to_wkt("WKT1_GDAL"))).is_depth
+
+
+@pytest.mark.parametrize(
+    ("code", "latitude", "factor"),
+    [
+        (3857, 60, 2),
+        (3857, 0, 1),
+        (3395, -48.19, 1.5),
+        (4087, 60, 2),
+        (26910, 45, 1),
+        (2992, 45, 1),
+    ],
+)
+def test_the_stretch_of_a_map(units, code, latitude, factor):
+    """A cylindrical map stretches by 1 / cos(latitude)."""
+    place = pyproj.Transformer.from_crs(4326, code, always_xy=True).transform(-123, latitude)
+    texts = (pyproj.CRS(f"EPSG:{code}+5703").to_wkt(x) for x in ("WKT1_GDAL", "WKT1_ESRI"))
+    for record in (geo_keys((3072, code)), *map(wkt, texts)):
+        assert stretch(units(record), *place) == pytest.approx(factor, rel=0.01)
 
 
 def test_no_system_and_a_geocentric_one(units, tmp_path):

@@ -10,7 +10,6 @@ from pdal import needs_pdal, run_pdal
 
 import tf_sparseconv as sc
 from tf_sparseconv.io import _columns
-from tf_sparseconv.io._faults import PointFileWarning
 from tf_sparseconv.io._formats import copy_with
 
 ENCODINGS = ["ascii", "binary_little_endian", "binary_big_endian"]
@@ -99,10 +98,47 @@ def test_ply_headers(tmp_path, encoding, old, new, name):
     assert (tmp_path / "b.ply").read_bytes() == content
 
 
-def test_text_that_does_not_fit_its_ply_type(tmp_path):
-    vertices = ["float x", "float y", "float z", "uchar a"], [(1, 2, 3, 2.0), (1, 2, 3, 0.5)]
-    with pytest.warns(PointFileWarning, match="a.ply: declares a as uint8"):
-        assert read(tmp_path / "a.ply", ply("ascii", vertex=vertices))[1] == {"a": [2, 0]}
+@pytest.mark.parametrize("value", [300, -1, 0.5])
+def test_text_that_does_not_fit_its_ply_type(tmp_path, value):
+    properties = ["float x", "float y", "float z", "uchar a"]
+    assert read(tmp_path / "a.ply", ply("ascii", vertex=(properties, [(1, 2, 3, 2.0)])))[1] == {
+        "a": [2]
+    }
+    with pytest.raises(ValueError, match=f"a.ply: has {value} for a, .* as uint8"):
+        read(tmp_path / "a.ply", ply("ascii", vertex=(properties, [(1, 2, 3, value)])))
+
+
+def test_text_with_more_values_than_properties(tmp_path):
+    content = ply("ascii", vertex=(["float x", "float y", "float z"], [(1, 2, 3)]))
+    assert read(tmp_path / "a.ply", content.replace(b"2 3", b"2 3 { a note }"))[0] == [[1, 2, 3]]
+    with pytest.raises(ValueError, match="a.ply: has rows that are not the 3 numbers"):
+        read(tmp_path / "a.ply", content.replace(b"1 2 3", b"0 1 2 3"))
+
+
+def test_a_property_named_twice(tmp_path):
+    vertices = ["float x", "float y", "float z", "float z"], [(1, 2, 3, 4)]
+    with pytest.raises(ValueError, match="a.ply: has two properties named 'z'"):
+        read(tmp_path / "a.ply", ply("ascii", vertex=vertices))
+
+
+@pytest.mark.parametrize("write", [point_files.ply, point_files.pcd])
+def test_text_keeps_the_digits_of_survey_coordinates(tmp_path, write):
+    content = write(np.rec.fromarrays(np.float32([[0.1], [77], [3]]), names="x,y,z"), "ascii")
+    positions, _ = read(tmp_path / f"a.{write.__name__}", content.replace(b"77.0", b"6277550.21"))
+    assert positions == [[float(np.float32(0.1)), 6277550.21, 3]]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body"),
+    [("ascii", b"1 2 3 0.5\n4 5 6 7\n"), ("binary", struct.pack("<8f", 1, 2, 3, 0.5, 4, 5, 6, 7))],
+)
+def test_the_oldest_pcd_header(tmp_path, encoding, body):
+    content = f"# .PCD v.5\nCOLUMNS x y z a\nPOINTS 2\nDATA {encoding}\n".encode() + body
+    positions = [[1, 2, 3], [4, 5, 6]]
+    assert read(tmp_path / "a.pcd", content) == (positions, {"a": [0.5, 7]})
+    copy_with(tmp_path / "a.pcd", tmp_path / "b.pcd", [{"new": np.uint8([2, 6])}])
+    copied = (tmp_path / "b.pcd").read_bytes()
+    assert read(tmp_path / "b.pcd", copied) == (positions, {"a": [0.5, 7], "new": [2, 6]})
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "binary", "binary_compressed"])
@@ -138,6 +174,7 @@ def test_pcd_headers(tmp_path, encoding, edits, name):
         (b"SIZE 4 4 4", b"SIZE 4 4 3", "TYPE F and SIZE 3 for z"),
         (b"POINTS 3", b"POINTS -3", "POINTS -3 in its header"),
         (b"POINTS 3", b"POINTS 4000000000000", "is damaged: its points need"),
+        (b"WIDTH", b"SIZE 8 8 8\nWIDTH", "two different SIZE lines"),
         (b"x y z", b"x y y", "two fields named 'y'"),
         (b"binary_compressed", b"zipped", "DATA zipped"),
         (b"\0\0\x1f", b"\0\0\xff", "cannot be decompressed"),

@@ -1,7 +1,10 @@
 """`sc.scans` with the shipped model: the forms of points, other terrain and sensors, and scores."""
 
+import pickle
+
 import laspy
 import numpy as np
+import point_files
 import pyproj
 import pytest
 import tensorflow as tf
@@ -115,7 +118,9 @@ def test_withheld_points_and_noise_keep_their_class_unseen(aerial, points, plain
 
 def test_a_label_of_7_is_not_noise_outside_las(aerial, points, plain):
     labelled = {name: points[name] for name in points if name != "classification"}
-    assert_array_equal(aerial.predict(labelled | {"label": plain.codes * 0 + 7}).codes, plain.codes)
+    is_seven = points["x"] < points["x"].min() + 9
+    found = aerial.predict(labelled | {"label": is_seven * 7})
+    assert_array_equal(found.codes, np.where(is_seven, 7, plain.codes))  # the network sees them
 
 
 def test_kept_classes_are_still_seen(aerial, points, plain):
@@ -170,12 +175,64 @@ def test_stated_units_are_converted(
         axis: points[axis] / unit for axis, unit in zip("xyz", (across, across, up), strict=True)
     }
     path = write_las(tmp_path / "a.las", points | scaled, point_format, pyproj.CRS(system), 1e-6)
-    found = [aerial.predict(path), aerial.predict(laspy.read(path))]
+    found = [aerial.predict(each) for each in (path, laspy.read(path), sc.io.read_points(path))]
     if up != FOOT:
         found.append(aerial.predict(points | scaled, unit=("foot", "foot")))
     for each in found:
         assert_array_equal(each.codes, plain.codes)
         assert_allclose(each.confidence, plain.confidence, atol=0.01)
+
+
+@no_warning
+def test_units_in_the_names_of_columns(aerial, points, plain, tmp_path):
+    axes = {
+        "X (mm)": points["x"] * 1000,
+        "Y [mm]": points["y"] * 1000,
+        "Z (ft)": points["z"] / 0.3048,
+    }
+    columns = axes | {name: points[name] for name in aerial.attributes}
+    paths = (point_files.write(tmp_path / name, as_records(columns)) for name in ("a.csv", "a.npy"))
+    for form in (columns, *paths):
+        assert_array_equal(aerial.predict(form).codes, plain.codes)
+
+
+@no_warning
+def test_depths_are_turned_into_heights(aerial, points, plain, tmp_path):
+    crs = pyproj.CRS("EPSG:2154+5715")
+    path = write_las(tmp_path / "a.las", points | {"z": -points["z"]}, crs=crs, scale=0.001)
+    for options in ({}, {"unit": "metre"}):
+        assert_array_equal(aerial.predict(sc.io.read_points(path), **options).codes, plain.codes)
+
+
+def test_a_damaged_system_is_refused_until_the_unit_is_given(aerial, points, plain, tmp_path):
+    feet = points | {axis: points[axis] / 0.3048 for axis in "xyz"}
+    las = laspy.read(write_las(tmp_path / "a.las", feet, scale=1e-6))
+    las.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(pyproj.CRS(2992).to_wkt()[:300]))
+    las.write(path := tmp_path / "a.las")
+    for form in (path, las, sc.io.read_points(path)):
+        with pytest.raises(ValueError, match="coordinate system is damaged .* --unit"):
+            aerial.predict(form)
+    assert_array_equal(aerial.predict(path, unit="foot").codes, plain.codes)
+
+
+def test_a_map_that_stretches_is_refused(aerial, points, tmp_path):
+    north = points | {"y": points["y"] - 6_277_500 + 8_399_738}  # 60 degrees
+    path = write_las(tmp_path / "a.las", north, crs=pyproj.CRS(3857))
+    for form in (path, laspy.read(path), sc.io.read_points(path)):
+        with pytest.raises(ValueError, match="2.00 times as long .* Reproject it"):
+            aerial.predict(form)
+
+
+def test_a_unit_that_contradicts_the_files(aerial, points, plain, tmp_path):
+    path = write_las(tmp_path / "a.las", points, crs=pyproj.CRS(2992), scale=0.001)
+    with pytest.warns(sc.scans.ScanWarning, match="a.las: states another unit"):
+        assert_array_equal(aerial.predict(path, unit="metre").codes, plain.codes)
+
+
+def test_a_classifier_can_be_pickled(aerial, points, plain):
+    copy = pickle.loads(pickle.dumps(aerial))
+    assert copy.describe() == aerial.describe()
+    tf.nest.map_structure(assert_array_equal, copy.predict(points), plain)
 
 
 @no_warning

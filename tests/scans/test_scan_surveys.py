@@ -90,7 +90,7 @@ def test_two_workers_of_which_one_is_killed_give_the_same_bytes(aerial, survey, 
     distributed = pytest.importorskip("distributed")
     for seed in range(4):
         write_scan(survey / "in" / f"{seed}.laz", seed, side=12)
-    write_las(survey / "in" / "odd.laz", scene(0, 12) | {"intensity": np.zeros(12**3, int)})
+    write_las(survey / "in" / "\udce9odd.laz", scene(0, 12) | {"intensity": np.zeros(12**3, int)})
     (survey / "in" / "bad.laz").write_bytes(b"no points here")
     assert run("predict", "aerial", "in", "alone", "--confidence") == 1
     capsys.readouterr()
@@ -109,9 +109,13 @@ def test_two_workers_of_which_one_is_killed_give_the_same_bytes(aerial, survey, 
             time.sleep(60)
 
         usual = _copies.copy_with
-        _copies.copy_with = lambda source, target, changes: usual(source, target, dying(changes))
+        _copies.copy_with = lambda a, b, changes, replace: usual(a, b, dying(changes), replace)
 
-    with sc.scans.local_workers(2) as client:
+    with sc.scans.local_workers(2, memory_limit="3GB", env={"A": "b"}) as client:
+        assert [each.memory_manager.memory_limit for each in client.cluster.workers.values()] == [
+            3e9
+        ] * 2
+        assert set(client.run(os.getenv, "A").values()) == {"b"}
         for nanny in client.cluster.workers.values():
             nanny.instantiate = lambda: distributed.utils.asyncio.sleep(0)  # it stays dead
         assert all(

@@ -1,12 +1,15 @@
 """`sc.scans.train`: its crops, attributes and fine-tuning. `tests/cli` has resuming and devices."""
 
+import random
 import tempfile
 
+import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import too_large_to_emulate
 from numpy.testing import assert_allclose, assert_array_equal
-from scans import load_aerial_once, scene
+from scans import load_aerial_once, scene, shrink_training
 
 import tf_sparseconv as sc
 from tf_sparseconv.io import _columns
@@ -90,6 +93,24 @@ def test_fine_tuning_on_new_classes_and_colour(aerial, tmp_path, monkeypatch):
         tuned.predict(points | {"depth": points["depth"] + 50})
     with pytest.raises(ValueError, match="has no red, which the model needs"):
         tuned.predict(scene(0, side=3))
+
+
+@too_large_to_emulate
+def test_training_takes_exact_names_and_a_unit_and_leaves_the_generators(monkeypatch, rng):
+    shrink_training(1, monkeypatch.setattr)
+    points = scene(0, side=20)
+    normals = {f"normal[{axis}]": rng.normal(10 * axis, size=len(points["x"])) for axis in (0, 1)}
+
+    def draws(between):
+        keras.utils.set_random_seed(7)
+        result = between()
+        return result, [random.random(), np.random.rand(), float(tf.random.uniform([]))]
+
+    options = {"steps": 1, "attributes": list(normals), "unit": "foot"}
+    trained, after = draws(lambda: sc.scans.train(points | normals, CLASSES, **options))
+    assert after == draws(lambda: None)[1]
+    assert (trained.attributes, trained.unit) == (list(normals), "foot")
+    assert_allclose([each["mean"] for each in trained.model.attributes], [0, 10], atol=0.1)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,8 @@ def demo(steps: int, seed: int, plot: Path | None) -> None:
     seen, unseen = generate_scene(seed), generate_scene(seed + 1)
     one_device = tf.distribute.get_strategy()
     classifier = scans.train(seen, CLASSES, 0.5, steps, seed, strategy=one_device, log=say)
-    say(f"\nOn a generated scene that it has not seen:\n{classifier.evaluate(unseen)}")
+    say("", "On a generated scene that it has not seen:")
+    say(*str(classifier.evaluate(unseen)).splitlines())
     if plot:
         codes = unseen.attributes["classification"], classifier.predict(unseen).codes
         truth, predicted = (labels_of(each, classifier.model.classes) for each in codes)
@@ -126,8 +127,19 @@ def evaluate(
         check_output(json, [".json"], [*files, model])
     if plot:
         _plot.check(plot, [*files, model])
-    scores = _load(model, int8).evaluate(files, **options)
-    say(_reports.evaluation(scores))
+    try:
+        scores = _load(model, int8).evaluate(files, **options)
+    except scans.FilesFailed as failed:
+        for error in (each.error for each in failed.results if each.error):
+            show_error(error)
+        if failed.scores:
+            _report_scores(failed.scores, json, plot)
+        raise ValueError(str(failed).splitlines()[0]) from None
+    _report_scores(scores, json, plot)
+
+
+def _report_scores(scores: scans.Scores, json: Path | None, plot: Path | None) -> None:
+    say(*_reports.evaluation(scores))
     if json:
         with writing(json) as file:
             file.write(f"{json_text.dumps(scores.as_dict(), indent=2)}\n".encode())

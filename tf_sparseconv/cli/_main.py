@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..scans._copies import FAILURES
+import tensorflow as tf
+
+from .._printable import printable
 from ..scans._tiles import DEFAULT_POINTS
 from ..scans._training import DEFAULT_STEPS
 from . import _commands, _info
@@ -15,7 +17,7 @@ from ._messages import one_line_warnings, show_error
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: error: {message}\n")
+        self.exit(2, f"{self.prog}: error: {printable(message)}\n")
 
 
 def _number(kind: type, accept: Callable[[Any], bool], expected: str) -> Callable[[str], Any]:
@@ -50,7 +52,9 @@ def _add_int8(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--int8", action="store_true", help=what)
 
 
-def _add_class_field(parser: argparse.ArgumentParser) -> None:
+def _add_reading_options(parser: argparse.ArgumentParser) -> None:
+    what = "such as foot, or metre,foot for across and up; default: what each file states"
+    parser.add_argument("--unit", help=what)
     usual = "the column of codes; default: classification, class or label"
     parser.add_argument("--class-field", metavar="NAME", help=usual)
 
@@ -85,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
         help="such as ground=2 vegetation=5,3,4; points with other codes are not learnt from",
     )
     size = _number(float, lambda value: 0 < value < math.inf, "a positive number such as 0.5")
-    train.add_argument("--voxel-size", type=size, help="in the files' unit; default: 0.5 metres")
+    train.add_argument("--voxel-size", type=size, help="in the model's unit; default: 0.5 metres")
     train.add_argument("--output", type=Path, required=True, metavar="MODEL.keras")
     train.add_argument(
         "--validate", nargs="+", type=Path, default=[], metavar="FILE", help="files to score"
@@ -100,21 +104,22 @@ def _parser() -> argparse.ArgumentParser:
         help="such as intensity rgb, or none; default: intensity return_number number_of_returns",
     )
     _add_training_options(train, DEFAULT_STEPS)
-    _add_class_field(train)
+    train.add_argument(
+        "--overwrite", action="store_true", help="let the output replace the --start-from model"
+    )
+    _add_reading_options(train)
 
     predict = command(_commands.predict)
     _add_model(predict)
     predict.add_argument("source", nargs="+", type=Path, metavar="INPUT", help="scans or folders")
     predict.add_argument("output", type=Path, metavar="OUTPUT", help="a folder, or one scan's copy")
     code = _number(int, lambda value: 0 <= value <= 255, "a code from 0 to 255")
-    predict.add_argument(
-        "--keep",
-        nargs="+",
-        type=code,
-        default=[],
-        metavar="CODE",
-        help="classes that are already right",
-    )
+    for flag, what in (
+        ("--keep", "classes that are already right"),
+        ("--reclassify", "classes that the model never learnt, which would otherwise be kept"),
+    ):
+        predict.add_argument(flag, nargs="+", type=code, default=[], metavar="CODE", help=what)
+    predict.add_argument("--overwrite", action="store_true", help="replace outputs that exist")
     predict.add_argument("--confidence", action="store_true", help="add a column named confidence")
     predict.add_argument(
         "--skip-existing", action="store_true", help="leave out scans whose copy exists"
@@ -124,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     where.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster that shares them")
     predict.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the result")
     _add_tile_points(predict)
-    _add_class_field(predict)
+    _add_reading_options(predict)
     _add_int8(predict)
 
     evaluate = command(_commands.evaluate)
@@ -133,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--json", type=Path, metavar="FILE", help="write all scores")
     evaluate.add_argument("--plot", type=Path, metavar="FILE.png", help="draw the confusion matrix")
     _add_tile_points(evaluate)
-    _add_class_field(evaluate)
+    _add_reading_options(evaluate)
     _add_int8(evaluate)
 
     export = command(_commands.export)
@@ -154,7 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with one_line_warnings():
             arguments.pop("run")(**arguments)
-    except FAILURES as error:
+    except (OSError, ValueError, ImportError, MemoryError, tf.errors.OpError) as error:
         show_error(error)
         return 1
     except KeyboardInterrupt:

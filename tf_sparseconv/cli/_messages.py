@@ -11,10 +11,8 @@ import rich.console
 import rich.progress
 import tensorflow as tf
 
-from ..io._faults import PointFileWarning
+from .._printable import printable
 from ..scans import ScanWarning
-
-_OURS = (ScanWarning, PointFileWarning)
 
 
 def _one_line(error: Exception) -> str:
@@ -22,15 +20,15 @@ def _one_line(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, tf.errors.OpError):
         return error.message.strip().splitlines()[-1]
-    return re.sub(r"\s+", " ", str(error)) or type(error).__name__
+    return re.sub(r"\s*\n\s*", " ", str(error)) or type(error).__name__
 
 
 def show_error(error: Exception) -> None:
-    print(f"tf-sparseconv: error: {_one_line(error)}", file=sys.stderr)
+    print(f"tf-sparseconv: error: {printable(_one_line(error))}", file=sys.stderr)
 
 
-def say(line: str) -> None:
-    print(line, flush=True)
+def say(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n", flush=True)
 
 
 @contextlib.contextmanager
@@ -38,15 +36,14 @@ def one_line_warnings() -> Iterator[None]:
     usual, shown = warnings.showwarning, set()
 
     def show(message: Any, category: type[Warning], *place: Any, **options: Any) -> None:
-        if not issubclass(category, _OURS):
+        if not issubclass(category, ScanWarning):
             usual(message, category, *place, **options)
         elif (line := _one_line(message)) not in shown:
             shown.add(line)
             print(f"tf-sparseconv: warning: {line}", file=sys.stderr)
 
     with warnings.catch_warnings():
-        for category in _OURS:
-            warnings.simplefilter("always", category)
+        warnings.simplefilter("always", ScanWarning)
         warnings.showwarning = show
         yield
 

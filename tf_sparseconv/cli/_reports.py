@@ -4,18 +4,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._printable import printable
 from ..scans import FileResult, Scores
+from ..scans._units import assumption
 
 
 def written(result: FileResult) -> str:
     counts = result.counts.items()
     rest = (("left as they were", result.kept), ("without a position", result.unplaced))
     parts = [f"{count:,} {name}" for name, count in (*counts, *(each for each in rest if each[1]))]
-    return f"Wrote {result.output}: {', '.join(parts)}"
+    unit = result.assumed_unit
+    note = f". It states no unit, so the {unit} was assumed." if unit else ""
+    return f"Wrote {result.output}: {', '.join(parts)}{note}"
 
 
-def evaluation(scores: Scores) -> str:
-    """The scores, the confusion matrix, and the IoU of each file."""
+def evaluation(scores: Scores) -> list[str]:
+    """The lines of the scores, the confusion matrix, and the IoU of each file."""
     matrix = zip(scores.names, scores.confusion, strict=True)
     confusion = [[name, *(f"{count:,}" for count in row)] for name, row in matrix]
     files = [
@@ -26,10 +30,15 @@ def evaluation(scores: Scores) -> str:
         [["true \\ predicted", *scores.names], *confusion],
         [["file", *scores.names, "mean IoU"], *files],
     )
-    return "\n\n".join([str(scores), *map(_table, tables)])
+    parts = [str(scores), *map(_table, tables)]
+    if scores.assumed_unit:
+        unstated = [path for path, each in scores.by_file.items() if each.assumed_unit]
+        parts.append(assumption(unstated, scores.assumed_unit))
+    return "\n\n".join(parts).splitlines()
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
+    rows = [list(map(printable, row)) for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows)
     return "\n".join(lines)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..io import Points
+from ..io._units import METRE, Units
 
 CLASSES = {"ground": [2], "vegetation": [5], "building": [6]}
 
@@ -34,4 +35,4 @@ def generate_scene(seed: int, side: float = 60.0) -> Points:
     # Only the shape gives the classes away.
     flat = dict.fromkeys(["intensity", "return_number", "number_of_returns"], np.ones(count, int))
     positions = np.column_stack([x, y, z + rng.normal(0, 0.03, count)])
-    return Points(positions, {**flat, "classification": codes})
+    return Points(positions, {**flat, "classification": codes}, units=Units(METRE))

@@ -1,32 +1,15 @@
 """A file's values by name: what the modules for the formats exchange."""
 
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
+from ._names import axes_among
+
 Columns = dict[str, np.ndarray]
 
 CHUNK_ROWS = 250_000
-
-_AXES = (("x", "easting"), ("y", "northing"), ("z", "elevation", "height", "altitude"))
-
-
-def find(names: Iterable[str], wanted: Iterable[str]) -> str | None:
-    """The name that spells the first possible of `wanted`, whatever its case, spacing and unit."""
-
-    def plain(name: str) -> str:  # CloudCompare writes the prefix
-        return re.sub(r"^scalar_|\(.*\)$|\[.*\]$|[\W_]", "", name.lower())
-
-    spellings = {plain(name): name for name in reversed(list(names))}
-    return next((spellings[plain(each)] for each in wanted if plain(each) in spellings), None)
-
-
-def axes_among(names: Iterable[str]) -> list[str] | None:
-    names = list(names)
-    axes = [name for spellings in _AXES if (name := find(names, spellings))]
-    return axes if len(axes) == 3 else None
 
 
 def numbered(width: int) -> list[str]:
@@ -36,8 +19,8 @@ def numbered(width: int) -> list[str]:
 
 def split(columns: Columns, path: Path) -> tuple[np.ndarray, Columns]:
     """The float64 positions, and the other columns."""
-    axes = axes_among(columns)
-    if axes is None or any(
+    axes = axes_among(path, columns)
+    if len(axes) < 3 or any(
         columns[axis].ndim != 1 or columns[axis].dtype.kind not in "fiu" for axis in axes
     ):
         raise ValueError(f"{path}: expected numbers named x, y and z, but found {list(columns)}.")

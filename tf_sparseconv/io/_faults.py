@@ -1,21 +1,12 @@
-"""How the readers report a bad file, or a doubtful one."""
+"""How the readers report a bad file."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 
-class PointFileWarning(UserWarning):
-    """A file was read, but its values may be wrong."""
-
-
 class Fault(Exception):
     """What is wrong with a file, in words that follow its name. `parsing` adds the name."""
-
-
-def warn(path: Path, doubt: str) -> None:
-    warnings.warn(f"{path}: {doubt}", PointFileWarning, stacklevel=2)
 
 
 @contextlib.contextmanager

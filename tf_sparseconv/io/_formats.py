@@ -66,7 +66,8 @@ FORMATS = {
         (".npy",),
         _npy.copy,
         _npy.check_values,
-        holds_points=_npy.holds_points,
+        _npy.units,
+        _npy.holds_points,
     ),
     **{
         suffix: Format(
@@ -75,7 +76,8 @@ FORMATS = {
             (suffix,),
             _text_copy.copy,
             _text_copy.check_values,
-            holds_points=_text_layout.holds_points,
+            _text_layout.units,
+            _text_layout.holds_points,
         )
         for suffix in (".xyz", ".txt", ".csv", ".tsv", ".pts", ".asc")
     },
@@ -121,7 +123,7 @@ def check_copy(source: Path, target: Path, values: Values) -> None:
     format_of(source).check_values(source, values)
 
 
-def copy_with(source: Path, target: Path, changes: Iterable[Values]) -> None:
+def copy_with(source: Path, target: Path, changes: Iterable[Values], replace: bool = True) -> None:
     """Copies a file with some columns replaced or added. The copy appears whole or not at all.
 
     Args:
@@ -130,11 +132,12 @@ def copy_with(source: Path, target: Path, changes: Iterable[Values]) -> None:
         changes: Dicts with the same names, whose arrays together have a value for each row of
             `read_chunks`. They may be cut anywhere. A column that the file has keeps its type, and
             a new one gets its array's. A masked row keeps its value, or is 0 in a new column.
+        replace: Whether a file that has the name `target` may be lost.
     """
     _check_names(source, target)
     copy, values = format_of(source).copy, Changes(source, changes)
     assert copy is not None
-    with writing(target) as file:
+    with writing(target, replace) as file:
         copy(source, target, file, values)
         values.finish()
 

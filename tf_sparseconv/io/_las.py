@@ -1,42 +1,40 @@
 """Reading LAS and LAZ. laspy says what the bytes of a point mean."""
 
-import dataclasses
 import io
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from .._extras import require
-from . import _laz
+from . import _las_damage, _laz
 from ._columns import Columns, chunk_sizes
 from ._faults import Fault, parsing
-from ._las_doubts import Doubts
-from ._las_layout import DESCRIPTOR_SIZE, EXTRA_BYTES, KIND, Layout, read_layout
+from ._las_extra import descriptors, dimensions
+from ._las_layout import KIND, Layout, read_layout
+from ._names import repeated
 
-_DESCRIPTION = slice(160, 192)  # in the descriptor of an extra dimension
 
-
-def parsed_header(layout: Layout) -> Any:
-    """laspy gets no text to stumble on, and only the record that it needs."""
+def parsed_header(layout: Layout, file: BinaryIO) -> Any:
+    """laspy gets no records: it stumbles on their text, and overlooks some extra dimensions."""
     laspy, bare = require("laspy", "LAS and LAZ"), Layout(layout.header.copy())
-    if vlr := layout.vlr(EXTRA_BYTES):
-        content = bytearray(vlr.content)
-        if len(content) % DESCRIPTOR_SIZE == 0:
-            np.frombuffer(content, np.uint8).reshape(-1, DESCRIPTOR_SIZE)[:, _DESCRIPTION] = 0
-        bare.vlrs.append(dataclasses.replace(vlr, content=bytes(content)))
     try:
         header = laspy.LasHeader.read_from(io.BytesIO(bare.before_points()))
     except laspy.errors.PointFormatNotSupported as error:
         raise Fault(f"has point format {error}, but LAS defines only 0 to 10") from None
-    try:
-        header.point_format.dtype()
-    except ValueError:
-        names = list(header.point_format.dimension_names)
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise Fault(f"has two dimensions named {repeated[0]!r}. Rename or remove one") from None
-        raise
+    sizes = np.abs([*header.scales, *header.offsets])
+    if layout.count and not (all(header.scales) and all(sizes < 1e30)):
+        raise Fault(f"is damaged: it has the scales {header.scales} and offsets {header.offsets}")
+    point_format, extra_bytes = header.point_format, header.point_format.num_extra_bytes
+    if extra_bytes:
+        point_format.dimensions.pop()  # laspy's one for all bytes that have no name
+    for name, dtype, scaling in dimensions(descriptors(layout, file, extra_bytes)):
+        point_format.add_extra_dimension(laspy.ExtraBytesParams(name, dtype, **scaling))
+    if unnamed := extra_bytes - point_format.num_extra_bytes:
+        point_format.add_extra_dimension(laspy.ExtraBytesParams("ExtraBytes", f"{unnamed}u1"))
+    if twice := repeated([*"xyz", *point_format.dimension_names]):
+        raise Fault(f"has two dimensions named {twice!r}. Rename or remove one")
     return header
 
 
@@ -61,13 +59,13 @@ def record_chunks(path: Path, layout: Layout, header: Any) -> Generator[np.ndarr
 def chunks(path: Path) -> Iterator[Columns]:
     with path.open("rb") as file, parsing(path, KIND):
         layout = read_layout(file)
-        header = parsed_header(layout)
-        doubts = Doubts(path, file, layout, header)
+        header = parsed_header(layout, file)
+        _las_damage.check_bytes(file, layout)
+    extent = _las_damage.Extent(header)
     names = [name for name in header.point_format.dimension_names if name not in ("X", "Y", "Z")]
     for records in record_chunks(path, layout, header):
-        with parsing(path, KIND):
+        with parsing(path, KIND), np.errstate(all="ignore"):  # of an extra dimension's scale
             points = as_points(records, header)
             columns = {name: np.array(points[name]) for name in ("x", "y", "z", *names)}
-            doubts.look_at(columns)
+            extent.add(columns)
         yield columns
-    doubts.finish()

@@ -60,7 +60,7 @@ def _plan(
     """The layout of the source and laspy's view of it, then the same for the copy."""
     with parsing(path, KIND):
         old = read_layout(file)
-        header = parsed_header(old)
+        header = parsed_header(old, file)
     present = set(header.point_format.dimension_names)
     added = {name: kind for name, kind in types.items() if name not in present}
     for name in added:
@@ -73,9 +73,11 @@ def _plan(
     # COPC's index points into the source's compressed bytes, so it cannot carry over.
     new.vlrs = [each for each in new.vlrs if each.key[0] != b"copc"]
     new.evlrs = [each for each in new.evlrs if each.key[0] != b"copc"]
+    new["point_count"] = old.count
     with parsing(path, KIND):
-        describe(new, file, header.point_format.num_extra_bytes, present & set(types), added)
-        return old, header, new, parsed_header(new)
+        if set(types) - set(header.point_format.standard_dimension_names):
+            describe(new, file, header.point_format.num_extra_bytes, present & set(types), added)
+        return old, header, new, parsed_header(new, file)
 
 
 def _set(path: Path, points: Any, name: str, values: np.ndarray) -> None:
@@ -130,8 +132,7 @@ def _copy_rest(file: BinaryIO, output: BinaryIO, old: Layout, new: Layout) -> No
     size, waveforms = os.fstat(file.fileno()).st_size, old["waveforms_start"]
     start = old["points_start"] + old.count * old["point_size"]
     if old.is_compressed:  # only the header's pointers say where something else begins
-        pointers = [each.start for each in old.evlrs] + [waveforms]
-        start = min((each for each in pointers if old["points_start"] < each < size), default=size)
+        start = old.points_end(size)
     dropped = [each for each in old.evlrs if each not in new.evlrs]
     first = output.tell()
 

@@ -92,7 +92,8 @@ class Layout:
 
     @property
     def count(self) -> int:
-        return self["point_count" if self.minor >= 4 else "legacy_point_count"]
+        """Some programs write version 1.4, but fill in only the older field."""
+        return self["point_count"] or self["legacy_point_count"]
 
     @property
     def is_compressed(self) -> bool:
@@ -101,6 +102,11 @@ class Layout:
     @property
     def prefers_wkt(self) -> bool:
         return bool(self["encoding"] & _WKT_BIT)
+
+    def points_end(self, size: int) -> int:
+        """Where the next part that the header points to begins, in a file of this size."""
+        pointers = [each.start for each in self.evlrs] + [self["waveforms_start"]]
+        return min([size, *(each for each in pointers if each >= self["points_start"])])
 
     def vlr(self, key: Key) -> Vlr | None:
         return next((each for each in self.vlrs if each.key == key), None)
@@ -141,6 +147,11 @@ def read_layout(file: BinaryIO) -> Layout:
     layout.vlrs = list(_vlrs(file, layout))
     layout.padding = file.read(layout["points_start"] - file.tell())
     layout.evlrs = list(_evlrs(file, layout, needed, size))
+    if len(layout.evlrs) < layout["evlr_count"]:  # the coordinate system may be among them
+        raise Fault(
+            f"is truncated: it has {len(layout.evlrs)} of the {layout['evlr_count']} extended "
+            "records that should follow its points. Copy or download it again"
+        )
     return layout
 
 

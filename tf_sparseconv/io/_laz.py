@@ -14,7 +14,12 @@ from .._extras import require
 from ._columns import chunk_sizes
 from ._faults import Fault
 from ._las_layout import LASZIP, Layout
-from ._laz_decoder import BAD_INPUT
+from ._laz_decoder import BAD_INPUT, MORE_POINTS
+
+UNCOUNTED = (
+    "holds more than the {:,} points that its header counts, as if its writer had been stopped. "
+    "Write it again, or correct the count with lasinfo -repair_counters"
+)
 
 _DECODER = Path(__file__).with_name("_laz_decoder.py")
 
@@ -60,6 +65,8 @@ def table_start(file: IO[bytes], layout: Layout) -> int:
 
 def _failure(status: int, log: IO[bytes], file: IO[bytes], layout: Layout) -> Fault:
     size = os.fstat(file.fileno()).st_size
+    if status == MORE_POINTS:
+        return Fault(UNCOUNTED.format(layout.count))
     if size < (needed := max(table_start(file, layout), layout["points_start"]) + 8):
         return Fault(f"is truncated: its points need {needed} bytes, but it has {size}")
     if status in (-signal.SIGKILL, -signal.SIGTERM):

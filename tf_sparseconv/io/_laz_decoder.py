@@ -9,10 +9,42 @@ import resource
 import sys
 from types import ModuleType
 
-BAD_INPUT = 3  # the exit status
+BAD_INPUT, MORE_POINTS = 3, 4  # exit statuses
 
 _BATCH_BYTES = 1 << 24
 _LARGEST_PARALLEL_CHUNK = 1_000_000  # the parallel decoder holds whole chunks in memory
+_LAYERED = 3  # the kind of compressor, for the point formats from 6 on
+_SLACK = 8  # the bytes at a chunk's end that a decoder may not need
+
+
+def has_more_points(lazrs: ModuleType, description: bytes, start: int, count: int) -> bool:
+    """Only the header counts the points, so this asks whether that count uses up the chunks."""
+    source, vlr = sys.stdin.buffer, lazrs.LazVlr(description)
+    source.seek(start)
+    try:
+        chunks = lazrs.read_chunk_table(source, vlr)
+    except lazrs.LazrsError:  # old files lack it
+        return False
+    if vlr.uses_variable_size_chunks():
+        return sum(points for points, _ in chunks) > count
+    full, last = divmod(count - 1, vlr.chunk_size())
+    sizes = [size for _, size in chunks]
+    if len(sizes) <= full or last >= _LARGEST_PARALLEL_CHUNK:
+        return False
+    source.seek(start + 8 + sum(sizes[:full]))
+    chunk, point_size = source.read(sizes[full]), vlr.item_size()
+    if len(sizes) > full + 1 and any(source.read(min(sizes[full + 1], point_size))[_SLACK:]):
+        return True
+    if description[0] == _LAYERED:  # a count follows the first point
+        return int.from_bytes(chunk[point_size : point_size + 4], "little") > last + 1
+    short, records = chunk[:-_SLACK], bytearray((last + 1) * point_size)
+    try:
+        lazrs.decompress_points_with_chunk_table(
+            short, description, records, [(last + 1, len(short))]
+        )
+    except lazrs.LazrsError:
+        return False
+    return True
 
 
 def decode(lazrs: ModuleType, description: bytes, start: int, count: int) -> None:
@@ -39,7 +71,10 @@ def main(library_folder: str, description: str, start: str, count: str) -> int:
     sys.path.append(library_folder)
     lazrs = importlib.import_module("lazrs")
     try:
-        decode(lazrs, bytes.fromhex(description), int(start), int(count))
+        arguments = lazrs, bytes.fromhex(description), int(start), int(count)
+        if has_more_points(*arguments):
+            return MORE_POINTS
+        decode(*arguments)
     except BaseException as error:  # a panic is no Exception
         print(f"\n{error}", file=sys.stderr)
         return BAD_INPUT

@@ -7,8 +7,10 @@ from typing import BinaryIO
 import numpy as np
 
 from ._changes import Changes, check_fit, merged
-from ._columns import Columns, axes_among, chunk_slices, numbered, of_records, row_type
+from ._columns import Columns, chunk_slices, numbered, of_records, row_type
 from ._faults import Fault, parsing
+from ._names import has_axes, units_of_axes
+from ._units import Units
 
 
 def _open(path: Path) -> np.ndarray:
@@ -40,7 +42,11 @@ def holds_points(path: Path) -> bool:
         array = _open(path)
     except ValueError as error:
         return "Python objects" not in str(error)
-    return _is_matrix(array) or bool(axes_among(array.dtype.names or ()))
+    return _is_matrix(array) or has_axes(array.dtype.names or ())
+
+
+def units(path: Path) -> Units:
+    return units_of_axes(path, _load(path).dtype.names or ())
 
 
 def _pieces(path: Path) -> Iterator[np.ndarray]:

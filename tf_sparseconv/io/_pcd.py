@@ -13,8 +13,9 @@ from .._extras import require
 from ._changes import Changes, check_fit, check_word, merged, widened
 from ._columns import Columns, chunk_sizes, chunk_slices
 from ._faults import Fault, parsing
+from ._names import axes_among
 from ._pcd_header import Header, read_header
-from ._rows import as_float32, filled_lines, spelled, with_cells
+from ._rows import as_float32, as_position, filled_lines, spelled, with_cells
 
 _SIZES = struct.Struct("<II")  # of a compressed body, and of what it holds
 
@@ -41,21 +42,21 @@ def _check_left(file: BinaryIO, needed: int) -> None:
 
 
 def _text_pieces(file: BinaryIO, header: Header) -> Iterator[_Piece]:
+    """Their float32 fields are still float64."""
     body = (line for line in filled_lines(file) if not line.lstrip().startswith(b"#"))
     types = {key: header.record[key] for key in header.record.names or ()}
     singles = [key for key, kind in types.items() if kind.base == np.float32]
-    parsed_types = types | {key: np.dtype((np.float64, types[key].shape)) for key in singles}
+    types |= {key: np.dtype((np.float64, types[key].shape)) for key in singles}
+    record = np.dtype(list(types.items()))
     done = 0
     for rows in chunk_sizes(header.points):
         lines = list(itertools.islice(body, rows))
         done += len(lines)
         if len(lines) < rows:
             raise Fault(f"is truncated: it has {done} of {header.points} points")
-        records = np.zeros(rows, header.record)
+        records = np.zeros(0, record)
         if rows:
-            parsed = np.loadtxt(lines, list(parsed_types.items()), ndmin=1, encoding="latin-1")
-            for key in types:
-                records[key] = as_float32(parsed[key]) if key in singles else parsed[key]
+            records = np.loadtxt(lines, record, ndmin=1, encoding="latin-1")
         yield header, records, lines
     if next(body, None):
         raise Fault(f"has more than the {header.points} points that it declares")
@@ -90,10 +91,13 @@ def _compressed(records: np.ndarray) -> bytes:
     return _SIZES.pack(len(packed), len(block)) + packed
 
 
-def _columns(header: Header, records: np.ndarray) -> Columns:
+def _columns(path: Path, header: Header, records: np.ndarray) -> Columns:
     columns: Columns = {}
+    axes = axes_among(path, header.keys)
     for name, key in header.keys.items():
         values = records[key].copy()
+        if values.dtype != header.record[key].base:
+            values = as_position(values) if name in axes else as_float32(values)
         if name in ("rgb", "rgba") and values.ndim == 1 and values.itemsize == 4:
             shifts = {"red": 16, "green": 8, "blue": 0} | ({"alpha": 24} if name == "rgba" else {})
             packed = values.view(np.uint32)
@@ -106,7 +110,7 @@ def _columns(header: Header, records: np.ndarray) -> Columns:
 def chunks(path: Path) -> Iterator[Columns]:
     for header, records, _ in _pieces(path):
         for rows in chunk_slices(len(records)):
-            yield _columns(header, records[rows])
+            yield _columns(path, header, records[rows])
 
 
 def copy(source: Path, target: Path, output: BinaryIO, changes: Changes) -> None:

@@ -14,6 +14,7 @@ from ._faults import Fault
 from ._rows import header_line
 
 _TYPES = {"F4", "F8", "U1", "U2", "U4", "U8", "I1", "I2", "I4", "I8"}
+_LAYOUT_KEYS = ("FIELDS", "SIZE", "TYPE", "COUNT", "POINTS")
 _ENCODINGS = ("ascii", "binary", "binary_compressed", "binaryscompressed")  # the last is pypcd's
 
 
@@ -45,35 +46,40 @@ class Header:
             "TYPE": [kind.kind.upper() for kind in added.values()],
             "COUNT": [1] * len(added),
         }
-        count = next(
-            len(words) - 1 for words in map(_words, self.lines) if words[0].upper() == "FIELDS"
-        )
+        count = next(len(values) for key, values in map(_entry, self.lines) if key == "FIELDS")
         lines = []
         for line in self.lines:
-            key, *values = _words(line)
-            if values and key.upper() in more:  # the new ones follow the last that has a field
+            key, values = _entry(line)
+            if values and key in more:  # the new ones follow the last that has a field
                 end = [word.end() for word in re.finditer(rb"\S+", line)][count]
-                text = "".join(f" {each}" for each in more[key.upper()])
+                text = "".join(f" {each}" for each in more[key])
                 line = line[:end] + text.encode() + line[end:]
             lines.append(line)
         return read_header(io.BytesIO(b"".join(lines)))
 
 
-def _words(line: bytes) -> list[str]:
+def _entry(line: bytes) -> tuple[str, list[str]]:
     """A # inside a name, as in CloudCompare's `Scalar_field_#2`, starts no comment."""
     words = re.split(rb"(?<!\S)#", line.removeprefix(codecs.BOM_UTF8))[0].split()
-    return [word.decode(errors="replace") for word in words] or [""]
+    key, *values = [word.decode(errors="replace") for word in words] or [""]
+    return "FIELDS" if key.upper() == "COLUMNS" else key.upper(), values
 
 
 def read_header(file: BinaryIO) -> Header:
-    lines, entries = [], {}
+    lines: list[bytes] = []
+    entries: dict[str, list[str]] = {}
     while "DATA" not in entries:
         lines.append(header_line(file))
         if not lines[-1] or len(lines) > 10_000:
             cause = "is truncated" if "FIELDS" in entries else "is not PCD"
             raise Fault(f"{cause}: its header has no DATA line")
-        key, *values = _words(lines[-1])
-        entries[key.upper()] = values
+        key, values = _entry(lines[-1])
+        if key in _LAYOUT_KEYS and entries.get(key, values) != values:
+            raise Fault(f"has two different {key} lines in its header")
+        entries[key] = values
+    if not entries.keys() & {"SIZE", "TYPE"}:  # the oldest files have only float32
+        count = len(entries.get("FIELDS", ()))
+        entries |= {"SIZE": ["4"] * count, "TYPE": ["F"] * count}
     if missing := [key for key in ("FIELDS", "SIZE", "TYPE", "DATA") if not entries.get(key)]:
         raise Fault(f"has no {missing[0]} in its header")
     if (encoding := entries["DATA"][0].lower()) not in _ENCODINGS:

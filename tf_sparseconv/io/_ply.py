@@ -8,10 +8,11 @@ import numpy as np
 
 from ._changes import Changes, check_fit, check_word
 from ._columns import Columns
-from ._faults import Fault, parsing, warn
+from ._faults import Fault, parsing
+from ._names import axes_among
 from ._ply_body import BinaryRows, TextRows, binary_rows, text_rows
 from ._ply_header import Header, read_header
-from ._rows import as_float32, filled_lines
+from ._rows import as_float32, as_position, filled_lines
 
 _BLOCK = 1 << 22
 
@@ -42,14 +43,17 @@ def _pieces(path: Path) -> Iterator[tuple[Header, TextRows | BinaryRows | bytes]
             yield header, block
 
 
-def _typed(path: Path, name: str, values: np.ndarray, kind: np.dtype) -> np.ndarray:
+def _typed(name: str, values: np.ndarray, kind: np.dtype, is_axis: bool) -> np.ndarray:
     """The numbers of a text file, in the type that its header declares."""
     if kind == np.float32:
-        return as_float32(values)
-    with np.errstate(invalid="ignore"):
+        return as_position(values) if is_axis else as_float32(values)
+    with np.errstate(invalid="ignore", over="ignore"):
         typed = values.astype(kind)
-    if kind.kind != "f" and not np.array_equal(typed, values):
-        warn(path, f"declares {name} as {kind}, which changes some of its values.")
+    if kind.kind != "f" and len(unfit := values[typed != values]):
+        raise Fault(
+            f"has {unfit[0]:g} for {name}, which its header declares as {kind}. Change that type "
+            "to double"
+        )
     return typed
 
 
@@ -58,11 +62,12 @@ def chunks(path: Path) -> Iterator[Columns]:
         if isinstance(rows, bytes):
             continue
         columns: Columns = {}
+        axes = axes_among(path, (each.name for each in header.vertices.properties))
         with parsing(path, "PLY"):
             for index, values in rows.values().items():
                 name, kind, _ = header.vertices.properties[index]
-                values = values if header.order else _typed(path, name, values, kind)
-                columns.setdefault(name, values.astype(values.dtype.newbyteorder("=")))
+                values = values if header.order else _typed(name, values, kind, name in axes)
+                columns[name] = values.astype(values.dtype.newbyteorder("="))
         yield columns
 
 

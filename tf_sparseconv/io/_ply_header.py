@@ -8,6 +8,7 @@ from typing import BinaryIO, Literal, NamedTuple
 import numpy as np
 
 from ._faults import Fault
+from ._names import repeated
 from ._rows import header_line
 
 _CLASSIC = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
@@ -98,6 +99,8 @@ def read_header(file: BinaryIO) -> Header:
     for element in elements[: elements.index(vertices) + 1]:
         if element.fault:
             raise Fault(element.fault)
+    if twice := repeated(each.name for each in vertices.properties):
+        raise Fault(f"has two properties named {twice!r}. Rename or remove one")
     return Header(lines, order, elements, vertices)
 
 

@@ -9,6 +9,7 @@ from ._faults import Fault
 
 _LONGEST_LINE = 1 << 20
 _SMALLEST_FLOAT32 = 2.0**-149
+_FAR = 8192  # from here on, the steps of float32 are a millimetre or more
 
 
 def header_line(file: BinaryIO) -> bytes:
@@ -28,10 +29,16 @@ def as_float32(values: np.ndarray) -> np.ndarray:
 
     Those matter: a colour packed into a float is subnormal whenever its red is below 128.
     """
-    single, tiny = values.astype(np.float32), np.abs(values) < 2**23 * _SMALLEST_FLOAT32
+    with np.errstate(over="ignore"):
+        single, tiny = values.astype(np.float32), np.abs(values) < 2**23 * _SMALLEST_FLOAT32
     steps = np.rint(np.abs(values[tiny]) / _SMALLEST_FLOAT32).astype(np.uint32)
     single.view(np.uint32)[tiny] = steps | np.signbit(values[tiny]).astype(np.uint32) << 31
     return single
+
+
+def as_position(values: np.ndarray) -> np.ndarray:
+    """Programs declare survey coordinates as float32, and then write more digits than that has."""
+    return np.where(np.abs(values) < _FAR, as_float32(values), values)
 
 
 def spelled(values: np.ndarray, is_new: bool) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ._columns import Columns, chunk_sizes, numbered, of_records
-from ._faults import Fault, parsing, warn
+from ._faults import Fault, parsing
 
 _KITTI = ("x", "y", "z", "intensity")
 _WIDTHS = range(3, 17)
@@ -29,11 +29,10 @@ def chunks(path: Path, names: Sequence[str] | None = None) -> Iterator[Columns]:
         if names is None:
             width = _likely_width(np.fromfile(file, "<f4", _SAMPLE), len(usual), size // 4)
             if width != len(usual):
-                warn(
-                    path,
-                    f"was read as a {kind}, with {len(usual)} values for each point, but they "
-                    f"repeat their pattern every {width}, so the points are probably scrambled. "
-                    f"State its columns, as in columns={numbered(width)}.",
+                raise Fault(
+                    f"a {kind} has {len(usual)} values for each point, but these repeat their "
+                    f"pattern every {width}, so it has other columns. State them, as in "
+                    f"columns={numbered(width)}"
                 )
         file.seek(0)
         for rows in chunk_sizes(size // record.itemsize):

@@ -1,6 +1,7 @@
 """Reading columns of text, as scanners, spreadsheets and people write them."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from ._columns import Columns
 from ._text_layout import Layout, is_number, read_layout, split_cells
 
 _MOST_ROWS = 50_000  # fewer than in other formats, because they are held as strings
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_CURE = "Save it with a point as the decimal mark, and no grouping"
 
 _Block = Sequence[tuple[int, str]]  # lines, with their numbers
 
@@ -22,23 +25,46 @@ def blocks(layout: Layout) -> Iterator[_Block]:
 
 
 def chunks(path: Path) -> Iterator[Columns]:
-    """Numbers become float64. A column whose first value is no number stays text."""
-    layout, count = read_layout(path), 0
+    """Numbers become float64. A column whose first value is no number stays text.
+
+    Text is an array of objects, because NumPy's strings would all be as long as the longest.
+    """
+    layout, texts = read_layout(path), None
     marks: set[str] = set()
     for block in blocks(layout):
-        if not count:
-            texts = text_columns(layout, block)
+        texts = text_columns(layout, block) if texts is None else texts
         columns, found = _at_once(layout, block, texts) or _cell_by_cell(layout, block, texts)
-        marks |= found
-        if len(marks) > 1:
+        if len(marks | found) > 1:
             raise ValueError(
-                f"{path}: its numbers have both '.' and ',', so one may group thousands. Save it "
-                "with one decimal mark and no grouping."
+                f"{path}: its numbers have both '.' and ',', so one may group thousands. {_CURE}."
             )
-        count += len(block)
+        for mark in found - marks:
+            _refuse_grouping(layout, block, texts, mark)
+        marks |= found
         yield columns
-    if layout.declared_rows not in (None, count):
-        raise ValueError(f"{path}: is truncated: it has {count} of {layout.declared_rows} points.")
+
+
+def _refuse_grouping(layout: Layout, block: _Block, texts: set[str], mark: str) -> None:
+    """1,000 may be one or a thousand. A single number such as 0,5 or 1234,567 settles it."""
+    if mark == "." and layout.separator not in ";\t":  # with which no spreadsheet groups so
+        return
+    marked: dict[str, tuple[int, str]] = {}
+    whole = set()
+    for number, line in block:
+        for name, cell in zip(layout.names, layout.cells(number, line), strict=True):
+            if name in texts:
+                continue
+            if _THOUSANDS.fullmatch(cell):
+                marked.setdefault(name, (number, cell))
+            elif mark in cell:
+                return
+            elif cell.lstrip("+-").isdigit():
+                whole.add(name)
+    # A point is doubted only beside whole numbers. A comma is unless every position has one.
+    if mark == "." or not whole & set(layout.axes):
+        marked = {name: place for name, place in marked.items() if name in whole}
+    for name, (number, cell) in marked.items():
+        layout.fail(number, f"has {cell!r} for {name}, where {mark!r} may group thousands. {_CURE}")
 
 
 def text_columns(layout: Layout, block: _Block) -> set[str]:
@@ -78,7 +104,7 @@ def _at_once(layout: Layout, block: _Block, texts: set[str]) -> tuple[Columns, s
     ):
         return None
     columns = {
-        name: np.array(list(map(str.strip, each))) if name in texts else each.copy()
+        name: np.array(list(map(str.strip, each)), object) if name in texts else each.copy()
         for name, each in zip(layout.names, values, strict=False)
     }
     points_in_texts = sum("".join(columns[name].tolist()).count(".") for name in texts)
@@ -93,7 +119,7 @@ def _cell_by_cell(layout: Layout, block: _Block, texts: set[str]) -> tuple[Colum
     cells = zip(*(layout.cells(*row) for row in block), strict=True)
     for name, column in zip(layout.names, cells, strict=True):
         if name in texts:
-            columns[name] = np.array(column)
+            columns[name] = np.array(column, object)
             continue
         missing = "" if name in layout.axes else "nan"
         try:

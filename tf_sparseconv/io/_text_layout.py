@@ -5,15 +5,20 @@ import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from ._columns import axes_among, numbered
+from ._columns import numbered
+from ._names import axes_among, has_axes, repeated, units_of_axes
+from ._units import Units
 
 _SEPARATORS = (";", "\t", "|", ",", " ")  # a comma may be a decimal mark, and spaces may be padding
 _COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")  # but not a spreadsheet's #DIV/0!
 _GROUPED = re.compile(r"\d[,.'\xa0\u202f ]\d{3}[,.]\d")
+_COUNT = re.compile(r"\s*(\d{1,18})[\s,;]*")  # of the points that follow, in a .pts file
 _MOST_TITLE_LINES = 100
+_LONGEST_LINE = 1 << 17  # the most that the module `csv` takes for a cell
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,18 +32,47 @@ class Layout:
     declared_rows: int | None
 
     def rows(self) -> Iterator[tuple[int, str]]:
-        """Each point's line, with its number."""
-        body = itertools.islice(numbered_lines(self.path), self.first_line - 1, None)
-        return (each for each in body if each[1][0].isdigit() or _holds_values(each[1]))
+        """Each point's line, with its number. In a .pts file, each scan follows its own count."""
+        declared, count = self.declared_rows, 0
+        for number, line in itertools.islice(numbered_lines(self.path), self.first_line - 1, None):
+            if declared is not None and (next_scan := _COUNT.fullmatch(line)):
+                self._check_count(count, declared)
+                declared, count = int(next_scan[1]), 0
+            elif line[0].isdigit() or _holds_values(line):
+                count += 1
+                yield number, line
+            else:
+                self.refuse_hidden_point(number, line)
+        self._check_count(count, declared)
+
+    def _check_count(self, count: int, declared: int | None) -> None:
+        if declared is not None and count != declared:
+            cause = "is truncated" if count < declared else "has a wrong count"
+            raise ValueError(f"{self.path}: {cause}: a scan has {count} of {declared} points.")
+
+    def refuse_hidden_point(self, number: int, line: str) -> None:
+        """A comment is no point, unless its # could be part of a first value that is no axis."""
+        cells = split_cells(line, self.separator)
+        if len(cells) >= len(self.names) and not any(cells[len(self.names) :]):
+            values = dict(zip(self.names, cells, strict=False))
+            if all(is_number(values[axis]) for axis in self.axes):
+                self.fail(
+                    number,
+                    f"could be a comment, or a point whose {self.names[0]} is {cells[0][:60]!r}. "
+                    "Delete the line, or put that value in quotes",
+                )
 
     def cells(self, number: int, line: str) -> list[str]:
         width = len(self.names)
-        if line.count('"') % 2 and re.search(rf'(^|[{self.separator}]) *"[^"]*$', line):
-            self.fail(number, "has a line break inside quotes. Keep each point on one line")
+        self.refuse_open_quote(number, line)
         cells = split_cells(line, self.separator)
         if len(cells) < width or any(cells[width:]):
             self.fail(number, f"has {len(cells)} values, but there are {width} columns")
         return cells[:width]
+
+    def refuse_open_quote(self, number: int, line: str) -> None:
+        if line.count('"') % 2 and re.search(rf'(^|[{self.separator}]) *"[^"]*$', line):
+            self.fail(number, "has a line break inside quotes. Keep each row on one line")
 
     def fail(self, line: int, problem: str) -> NoReturn:
         raise ValueError(f"{self.path}: line {line} {problem}.")
@@ -47,7 +81,13 @@ class Layout:
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            yield from enumerate(file, 1)
+            for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
+                if len(line) == _LONGEST_LINE:
+                    raise ValueError(
+                        f"{path}: line {number} has {_LONGEST_LINE:,} characters or more, which is "
+                        "too long for a point."
+                    )
+                yield number, line
     except UnicodeDecodeError as error:
         raise ValueError(f"{path}: is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
 
@@ -101,8 +141,11 @@ def read_layout(path: Path) -> Layout:
                     return _layout_from(path, separator, titles, number, line)
         titles.append((number, line))
     example = f", but line {titles[-1][0]} is {titles[-1][1].strip()[:60]!r}" if titles else ""
-    is_grouped = titles and _GROUPED.search(titles[-1][1])
-    cure = " Save it without grouping thousands." if is_grouped else ""
+    last, cure = titles[-1][1] if titles else "", ""
+    if _COMMENT.match(last):
+        cure = " That is a comment, unless its first value is put in quotes."
+    elif _GROUPED.search(last):
+        cure = " Save it without grouping thousands."
     raise ValueError(
         f"{path}: is empty or has no points: expected three numbers a line{example}.{cure}"
     )
@@ -114,27 +157,36 @@ def _layout_from(
     width = len(_names_in(first, separator))
     names, header_line, declared = numbered(width), None, None
     for number, line in titles:
-        if axes_among(_names_in(line, separator)) and not _numbers_in(line, separator):
+        if has_axes(_names_in(line, separator)) and not _numbers_in(line, separator):
             names, header_line = _names_in(line, separator), number
         elif line.lower().split()[0] == "ncols":
             raise ValueError(f"{path}: is an Esri grid, not a list of points.")
-        elif path.suffix.lower() == ".pts" and line.strip().isdecimal():
-            declared = int(line)
+        elif path.suffix.lower() == ".pts" and (count := _COUNT.fullmatch(line)):
+            declared = int(count[1])
     layout = Layout(
-        path, separator, names, axes_among(names) or [], header_line, first_line, declared
+        path, separator, names, axes_among(path, names), header_line, first_line, declared
     )
-    if repeated := [name for name in names if names.count(name) > 1]:
-        layout.fail(header_line or first_line, f"names the column {repeated[0]} twice")
+    if twice := repeated(names):
+        layout.fail(header_line or first_line, f"names the column {twice} twice")
     # What looks like a point or a header must not be passed over as a title.
     for number, line in titles:
         cells = split_cells(line, separator)
-        if number <= (header_line or 0) or _COMMENT.match(line):
+        if number == header_line:
+            layout.refuse_open_quote(number, line)
+        if number <= (header_line or 0) or (declared is not None and _COUNT.fullmatch(line)):
+            continue
+        if _COMMENT.match(line):
+            layout.refuse_hidden_point(number, line)
             continue
         if len(cells) > 1 and (is_number(cells[0]) or _numbers_in(line, separator) > 1):
             layout.fail(number, f"has fewer than three numbers: {line.strip()[:60]!r}")
         if header_line is None and len(_names_in(line, separator)) == width:
             layout.fail(number, f"names columns, but not x, y and z: {line.strip()[:60]!r}")
     return layout
+
+
+def units(path: Path) -> Units:
+    return units_of_axes(path, read_layout(path).names)
 
 
 def holds_points(path: Path) -> bool:
@@ -154,7 +206,7 @@ def holds_points(path: Path) -> bool:
     if lines and lines[0].lower().split()[0] == "ncols":
         return False
     rows = [re.findall(r'[^\s;|,"]+', line) for line in lines if _holds_values(line)]
-    if not lines or any(axes_among(row[:4]) for row in rows[:1]):
+    if not lines or any(has_axes(row[:4]) for row in rows[:1]):
         return True
     numeric = [row for row in rows if sum(map(is_number, row)) >= max(2, len(row) / 2)]
     return 2 * len(numeric) >= max(len(rows), 1)

@@ -18,6 +18,14 @@ def as_codes(codes: Any, name: str) -> list[int]:
     return [int(code) for code in listed]
 
 
+def kept_codes(classes: Classes, keep: Any, reclassify: Any) -> list[int]:
+    """A model cannot judge a class that it never learnt. 0 and 1 mean that a point has none yet."""
+    kept, freed = set(as_codes(keep, "keep")), set(as_codes(reclassify, "reclassify"))
+    if both := kept & freed:
+        raise ValueError(f"keep and reclassify: both name the code {min(both)}. Choose one.")
+    return sorted(kept | (set(range(2, 256)) - set(all_codes(classes)) - freed))
+
+
 def as_classes(named: Any) -> Classes:
     """From what users give: each class's codes by its name."""
     if not isinstance(named, Mapping) or len(named) < 2:

@@ -12,17 +12,20 @@ import numpy as np
 from .. import serving
 from .._arguments import integer
 from .._atomic import replacing
+from .._printable import printable_errors
 from . import _plot, _surveys
-from ._classes import as_codes, by_name, first_codes
-from ._copies import FileResult, Options
+from ._classes import by_name, first_codes, kept_codes
+from ._copies import FileResult, Options, failure
 from ._inference import Engine
-from ._loading import read_engine
-from ._paths import check_output, is_one_to_one, jobs_for, listed, scans_of
+from ._loading import model_file, read_engine
+from ._paths import check_output, is_one_to_one, jobs_for, listed, sources_of
 from ._scores import Scores, of_files
-from ._sources import Scan
+from ._sources import Scan, is_path
 from ._tiles import DEFAULT_POINTS
+from ._units import as_units
 
 PathLike = str | os.PathLike[str]
+UnitNames = str | tuple[str, str] | None
 
 
 class Prediction(NamedTuple):
@@ -38,21 +41,33 @@ class Prediction(NamedTuple):
     confidence: np.ndarray
 
 
+@printable_errors()
 def load(path: PathLike) -> "Classifier":
     """Opens a saved classifier. The name `"aerial"` gives the one that comes with the package."""
-    return Classifier(read_engine(Path(path)))
+    classifier = Classifier(read_engine(Path(path)))
+    classifier._file = model_file(Path(path)).absolute()
+    return classifier
+
+
+def _of_model(model: keras.Model) -> "Classifier":
+    return Classifier(Engine(model))
 
 
 class Classifier:
     """Gives the points of scans their classes. Get one from `train` or `load`.
 
-    A scan that states its unit is converted to the model's. Withheld points and noise (the codes 7
-    and 18, unless the model has a class for them) keep their class, and the network does not see
-    them. A scan that is unlike the training data gives a `ScanWarning`.
+    A scan that states its unit is converted to the model's. A point keeps a code that the model
+    never learnt, other than 0 and 1. Withheld points keep theirs too, and the network sees neither
+    them nor noise that is kept (the codes 7 and 18). A scan that is unlike the training data gives
+    a `ScanWarning`.
     """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._file: Path | None = None  # which it was loaded from
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _of_model, (self.model,)
 
     @property
     def classes(self) -> dict[str, list[int]]:
@@ -114,14 +129,16 @@ class Classifier:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # about the layers that stay in float
             model.quantize("int8")
-        return Classifier(Engine(model))
+        return _of_model(model)
 
+    @printable_errors()
     def predict(
         self,
         points: Any,
         *,
         keep: Iterable[int] = (),
-        unit: str | tuple[str, str] | None = None,
+        reclassify: Iterable[int] = (),
+        unit: UnitNames = None,
         tile_points: int = DEFAULT_POINTS,
     ) -> Prediction:
         """Classifies one scan, and changes nothing in it.
@@ -130,16 +147,18 @@ class Classifier:
             points: `sc.io.Points`, laspy's data, an array with named fields such as PDAL's, a dict
                 of columns, an `[N, 3]` array of positions, or a file's path.
             keep: Codes that are already right. Points with these keep them.
-            unit: That of the positions: `"metre"`, `"foot"`, or a pair for across and up. Files and
-                laspy's data state their own. Otherwise the default is the model's.
+            reclassify: Codes that the model never learnt, whose points are to get a new class too.
+            unit: That of the positions: `"metre"`, `"foot"`, or a pair for across and up. The
+                default is the one that the scan states, or else the model's.
             tile_points: The most points that go through the network at once.
         """
-        kept, most = as_codes(keep, "keep"), _as_tile_points(tile_points)
-        with self._engine.stored(Scan(points, unit=unit), None, kept) as stored:
+        kept, most = kept_codes(self.model.classes, keep, reclassify), _as_tile_points(tile_points)
+        with self._engine.stored(Scan(points, unit=as_units(unit)), None, kept) as stored:
             self._engine.classify(stored.name, stored.cloud, most)
             codes, confidence, _ = zip(*self._engine.results(stored), strict=True)
         return Prediction(np.concatenate(codes), np.concatenate(confidence))
 
+    @printable_errors()
     def predict_files(
         self,
         inputs: PathLike | Iterable[PathLike],
@@ -149,6 +168,9 @@ class Classifier:
         skip_existing: bool = False,
         client: Any = None,
         *,
+        overwrite: bool = False,
+        reclassify: Iterable[int] = (),
+        unit: UnitNames = None,
         class_field: str | None = None,
         tile_points: int = DEFAULT_POINTS,
         plot: PathLike | None = None,
@@ -164,6 +186,9 @@ class Classifier:
             confidence: Adds a float32 column or extra dimension named `confidence`.
             skip_existing: Leaves out the files whose copy exists.
             client: A Dask client, whose workers then share the files. The copies are the same.
+            overwrite: Replaces the copies and the plot if they exist. An input is never replaced.
+            reclassify: As for `predict`.
+            unit: As for `predict`. It holds for all the files.
             class_field: The column to write the codes to. It is added if a file lacks it.
             tile_points: The most points that go through the network at once.
             plot: A `.png`, `.pdf` or `.svg` file, in which to draw the new copies from above.
@@ -175,13 +200,16 @@ class Classifier:
                 `output` is one file's name, that file's own error is raised.
         """
         paths, output = [Path(each) for each in listed(inputs, "inputs")], Path(output)
-        is_single, jobs = is_one_to_one(paths, output), jobs_for(paths, output)
+        may_exist = overwrite or skip_existing
+        is_single, jobs = is_one_to_one(paths, output), jobs_for(paths, output, may_exist)
         if plot:
-            _plot.check(Path(plot), paths)
+            _plot.check(Path(plot), paths, overwrite)
         options = Options(
-            as_codes(keep, "keep"),
+            kept_codes(self.model.classes, keep, reclassify),
             bool(confidence),
             class_field,
+            as_units(unit),
+            bool(overwrite),
             _as_tile_points(tile_points),
             1 + _plot.MOST_POINTS // len(jobs) if plot else 0,
         )
@@ -194,28 +222,47 @@ class Classifier:
             raise errors[0] if is_single else _surveys.FilesFailed(results)
         return results
 
+    @printable_errors()
     def evaluate(
-        self, files: Any, *, class_field: str | None = None, tile_points: int = DEFAULT_POINTS
+        self,
+        files: Any,
+        *,
+        unit: UnitNames = None,
+        class_field: str | None = None,
+        tile_points: int = DEFAULT_POINTS,
     ) -> Scores:
         """Classifies scans that have classes already, and compares the two.
 
-        Points whose code belongs to none of the model's classes are not scored, and neither are
-        withheld ones.
+        Points whose code belongs to none of the model's classes are counted, but not scored. So
+        are withheld ones.
 
         Args:
             files: Files, folders, or scans in memory as for `predict`.
+            unit: As for `predict`. It holds for all the scans.
             class_field: The column of true codes. By default `classification`, `class` or `label`.
             tile_points: The most points that go through the network at once.
+
+        Raises:
+            FilesFailed: With the scores of the others, if some of several files are bad.
         """
-        counts, most = {}, _as_tile_points(tile_points)
-        for scan in scans_of(files, class_field, "files"):
-            with self._engine.stored(scan, None, classified=True) as stored:
-                if stored.cloud.runs["labelled"].any():
-                    self._engine.classify(scan.name, stored.cloud, most)
-                counts[scan.name] = self._engine.confusion(stored.cloud)
-        if not np.any(list(counts.values())):
+        units, most = as_units(unit), _as_tile_points(tile_points)
+        sources, by_file, results = sources_of(files, "files"), {}, []
+        for name, source in sources:
+            try:
+                scan = Scan(source, class_field, name, units)
+                with self._engine.stored(scan, None, classified=True) as stored:
+                    by_file[name] = self._engine.scores(scan, stored.cloud, most)
+                results.append(FileResult(Path(name), None, "scored"))
+            except Exception as error:
+                if len(sources) == 1 or not is_path(source):
+                    raise
+                results.append(failure(source, None, error))
+        scores = of_files(by_file) if by_file else None
+        if scores is None or any(each.error for each in results):
+            raise _surveys.FilesFailed(results, scores)
+        if not scores.confusion.any():
             raise ValueError(f"files: no point in them has a code of the classes {self.classes}.")
-        return of_files(list(self.classes), counts)
+        return scores
 
     def export(self, path: PathLike, **options: Any) -> None:
         """Writes a SavedModel, or an `.onnx` file, from raw points to codes.

@@ -33,23 +33,26 @@ def local_workers(count: int, **options: Any) -> Iterator[Any]:
 
     They share the cores equally, listen only on 127.0.0.1, and end with the `with` block. A script
     that uses this must guard its work with `if __name__ == "__main__":`. `options` go to Dask's
-    `LocalCluster`.
+    `LocalCluster`, and take the place of ours.
     """
     count, distributed = integer(count, "workers"), _distributed()
     threads = str(max(1, len(os.sched_getaffinity(0)) // count))
+    environment = {"TF_NUM_INTRAOP_THREADS": os.environ.get("TF_NUM_INTRAOP_THREADS", threads)}
+    settings = {
+        "threads_per_worker": 1,
+        "processes": True,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "memory_limit": None,  # Dask would restart a worker whose share of memory a tile exceeds
+        "silence_logs": logging.CRITICAL,
+        **options,
+        "env": environment | options.get("env", {}),
+    }
+    if settings["dashboard_address"] is None:  # the scheduler would still serve on every address
+        hidden = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        settings["scheduler_kwargs"] = hidden | options.get("scheduler_kwargs", {})
     with (
-        distributed.LocalCluster(
-            n_workers=count,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            memory_limit=None,  # Dask would restart a worker whose share of memory a tile exceeds
-            silence_logs=logging.CRITICAL,
-            env={"TF_NUM_INTRAOP_THREADS": os.environ.get("TF_NUM_INTRAOP_THREADS", threads)},
-            **options,
-        ) as cluster,
+        distributed.LocalCluster(n_workers=count, **settings) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -81,7 +84,7 @@ def outcomes(
                 outcome = future.result()
             except Exception as error:  # Dask's own, such as for a file that kills every worker
                 reason = ValueError(f"{job.source}: no worker could classify it: {error!r}")
-                outcome = Outcome(failure(job, reason))
+                outcome = Outcome(failure(job.source, job.target, reason))
             result = dataclasses.replace(outcome.result, source=job.source, output=job.target)
             yield dataclasses.replace(outcome, result=result)
     finally:

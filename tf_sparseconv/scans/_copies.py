@@ -6,40 +6,42 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from .._atomic import naming_full_disk
-from ..io._columns import find
+from .._printable import printable
 from ..io._formats import check_copy, copy_with
+from ..io._names import candidates, find
+from ..io._units import Units
+from . import _units
 from ._classes import first_codes
 from ._inference import KEPT, PREDICTED, UNPLACED, Engine, Progress, Stored
 from ._paths import Job
 from ._sources import CLASS_FIELDS, Scan
 
-FAILURES = (OSError, ValueError, ImportError, MemoryError, tf.errors.OpError)
-
 
 @dataclasses.dataclass(frozen=True)
 class FileResult:
-    """What `Classifier.predict_files` did with one file.
+    """What `Classifier.predict_files` or `evaluate` did with one file.
 
     Attributes:
         source: The file that was read.
-        output: Its classified copy.
-        status: `"written"`, `"skipped"` because the copy existed, or `"failed"`.
+        output: Its classified copy. `evaluate` makes none.
+        status: `"written"`, `"skipped"` because the copy existed, `"scored"` or `"failed"`.
         counts: How many points were given each class, by its name.
-        kept: How many kept their class: withheld points, noise, and those that `keep` names.
+        kept: How many kept their class: withheld points, and those with a code that is kept.
         unplaced: How many rows had no finite position, and stayed as they were.
         error: Why it failed.
+        assumed_unit: The unit that the file was taken to be in, if it states none.
     """
 
     source: Path
-    output: Path
+    output: Path | None
     status: str
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
     kept: int = 0
     unplaced: int = 0
     error: Exception | None = None
+    assumed_unit: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Options:
     keep: list[int]
     confidence: bool
     class_field: str | None
+    unit: Units | None
+    overwrite: bool
     tile_points: int
     sample_points: int
 
@@ -62,8 +66,16 @@ class Outcome:
     sample: np.ndarray = dataclasses.field(default_factory=lambda: np.empty((0, 4)))
 
 
-def failure(job: Job, error: Exception) -> FileResult:
-    return FileResult(job.source, job.target, "failed", error=error)
+def failure(source: Path, target: Path | None, error: Exception) -> FileResult:
+    """Its error names the file, whatever raised it, and has no traceback that could hold tiles."""
+    if isinstance(error, OSError) and error.filename:
+        named: Exception = OSError(error.errno, error.strerror, error.filename)
+    else:
+        reason = str(error) if isinstance(error, ValueError | ImportError) else repr(error)
+        is_named = reason.startswith((f"{source}: ", f"{target}: "))
+        kind = next((x for x in (ImportError, MemoryError) if isinstance(error, x)), ValueError)
+        named = kind(printable(reason if is_named else f"{source}: {reason}"))
+    return FileResult(source, target, "failed", error=named)
 
 
 def attempt(
@@ -74,15 +86,15 @@ def attempt(
         warnings.simplefilter("always", UserWarning)
         try:
             outcome = _write(engine, job, options, progress)
-        except FAILURES as error:
-            outcome = Outcome(failure(job, error.with_traceback(None)))  # which would hold tiles
+        except Exception as error:
+            outcome = Outcome(failure(job.source, job.target, error))
     doubts = {str(each.message): each.message for each in caught}
     outcome.doubts.extend(each for each in doubts.values() if isinstance(each, Warning))
     return outcome
 
 
 def _write(engine: Engine, job: Job, options: Options, progress: Progress) -> Outcome:
-    scan = Scan(job.source, options.class_field)
+    scan = Scan(job.source, options.class_field, unit=options.unit, is_copied=True)
     check_copy(job.source, job.target, {})
     job.target.parent.mkdir(parents=True, exist_ok=True)
     # Beside the output, because the system's temporary folder is often small, or is memory.
@@ -92,8 +104,8 @@ def _write(engine: Engine, job: Job, options: Options, progress: Progress) -> Ou
     ):
         old_field = scan.class_field()
         field = old_field or options.class_field or CLASS_FIELDS[0]
-        extra = find(scan.fields, ["confidence"]) or "confidence"
-        if options.confidence and find([field], [extra]):
+        extra = find(scan.name, scan.fields, ["confidence"], notes=False) or "confidence"
+        if options.confidence and candidates([field], [extra], notes=False):
             raise ValueError(f"class_field: {field} is the name that the confidence gets.")
         table = first_codes(engine.model.classes)
 
@@ -111,11 +123,12 @@ def _write(engine: Engine, job: Job, options: Options, progress: Progress) -> Ou
                 stays = fate != PREDICTED if old_field else fate == UNPLACED
                 yield columns(np.ma.masked_array(codes, stays), confidence)
 
-        copy_with(job.source, job.target, changes())
+        copy_with(job.source, job.target, changes(), options.overwrite)
         names = [each["name"] for each in engine.model.classes]
         by_name = dict(zip(names, counts[table].tolist(), strict=True))
         kept, unplaced = fates[[KEPT, UNPLACED]].tolist()
-        result = FileResult(job.source, job.target, "written", by_name, kept, unplaced)
+        unit = _units.assumed(scan.units, engine.needs.unit)
+        result = FileResult(job.source, job.target, "written", by_name, kept, unplaced, None, unit)
         return Outcome(result, sample=_sample(stored, options.sample_points))
 
 

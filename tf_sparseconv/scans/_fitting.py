@@ -1,9 +1,11 @@
 """Fitting a network to stored clouds."""
 
+import contextlib
 import json
+import random
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +50,7 @@ def fit(
     counts = np.sum([cloud.summary.class_counts for cloud in clouds], axis=0)
     weights = _class_weights(counts, config["classes"])
 
-    keras.utils.set_random_seed(seed)
-    with strategy.scope():
+    with own_random_state(seed), strategy.scope():
         model = ScanPointClassifier(**config)
         if start:
             _take_weights(model, start)
@@ -75,6 +76,17 @@ def fit(
     trained = ScanPointClassifier.from_config(model.get_config())
     trained.set_weights(model.get_weights())
     return trained
+
+
+@contextlib.contextmanager
+def own_random_state(seed: int | None = None) -> Iterator[None]:
+    """Keras seeds each new layer from Python's global generator, which is the caller's."""
+    state = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def _take_weights(model: ScanPointClassifier, start: ScanPointClassifier) -> None:

@@ -14,10 +14,10 @@ import tensorflow as tf
 
 from ..models._scan_classifier import ScanClassifier, ScanPointClassifier
 from . import _tiles, _units
-from ._classes import first_codes
+from ._classes import NOISE, first_codes
 from ._likeness import warn_if_unlike
 from ._point_features import PointFeatures
-from ._scores import confusion
+from ._scores import Scores, confusion
 from ._sources import Needs, Scan
 from ._store import Cloud, Piece, store
 from ._voxel_features import VoxelFeatures
@@ -64,7 +64,7 @@ class Engine:
 
     @contextlib.contextmanager
     def stored(
-        self, scan: Scan, folder: Path | None, keep: Sequence[int] = (), classified: bool = False
+        self, scan: Scan, folder: Path | None, keep: Sequence[int] = NOISE, classified: bool = False
     ) -> Iterator[Stored]:
         """Reads a scan into nameless files in `folder`, or else in the temporary one."""
         with (
@@ -73,12 +73,12 @@ class Engine:
         ):
 
             def pieces() -> Iterator[Piece]:
-                for piece in scan.pieces(self.needs, classified):
+                for piece in scan.pieces(self.needs, classified, set(NOISE) & set(keep)):
                     rows.write(_rows_of(piece, keep).tobytes())
                     yield piece
 
             settings = self.model.voxel_size, self.model.classes, self.needs.attributes
-            yield Stored(scan.name, store(points, pieces(), *settings), rows)
+            yield Stored(scan.name, store(points, pieces(), *settings, scan.name), rows)
 
     def classify(
         self,
@@ -118,10 +118,17 @@ class Engine:
         labels, confidence = self._labels(positions, tile["attributes"], tile["context"])
         return {"predicted": labels.numpy(), "confidence": confidence.numpy()}
 
-    def confusion(self, cloud: Cloud) -> np.ndarray:
-        count = len(self.model.classes)
-        parts = (confusion(each["label"], each["predicted"], count) for each, _ in cloud.pieces())
-        return sum(parts, np.zeros((count, count), np.int64))
+    def scores(self, scan: Scan, cloud: Cloud, tile_points: int = _tiles.DEFAULT_POINTS) -> Scores:
+        """Classifies a cloud that has labels."""
+        if cloud.runs["labelled"].any():
+            self.classify(scan.name, cloud, tile_points)
+        names = tuple(each["name"] for each in self.model.classes)
+        counts, rows = np.zeros((len(names), len(names)), np.int64), 0
+        for points, count in cloud.pieces():
+            counts += confusion(points["label"], points["predicted"], len(names))
+            rows += count
+        assumed = _units.assumed(scan.units, self.needs.unit)
+        return Scores(names, counts, unscored=rows - int(counts.sum()), assumed_unit=assumed)
 
     def results(self, stored: Stored) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each piece of a classified scan: its rows' codes, confidences and fates."""

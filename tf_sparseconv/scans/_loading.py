@@ -11,16 +11,20 @@ from ._inference import Engine
 SHIPPED = {"aerial": Path(__file__).with_name("aerial.keras")}
 
 
+def model_file(path: Path) -> Path:
+    return path if path.is_file() else SHIPPED.get(str(path), path)
+
+
 def read_engine(path: Path) -> Engine:
-    if not path.is_file():
-        path = SHIPPED.get(str(path), path)
+    path = model_file(path)
     with path.open("rb") as file:
         if not zipfile.is_zipfile(file):
             raise ValueError(f"{path}: is empty, truncated or not a .keras file.")
     try:
         model = keras.models.load_model(path, compile=False)
     except Exception as error:  # a damaged archive can raise nearly anything
-        raise ValueError(f"{path}: cannot be loaded: {str(error)[:200]}") from error
+        reason = " ".join(str(error).split())[:200]
+        raise ValueError(f"{path}: cannot be loaded: {reason}") from error
     if not isinstance(model, ScanClassifier | ScanPointClassifier):
         raise ValueError(f"{path}: was not made by `tf-sparseconv train` or sc.scans.train.")
     engine = Engine(model)

@@ -2,12 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..io._formats import FORMATS, copy_name, is_point_file
-from ._sources import Scan, is_path
+from ._sources import is_path
 from ._warnings import warn
 
 
@@ -29,18 +29,18 @@ def listed(given: Any, name: str) -> list[Any]:
     return found
 
 
-def scans_of(files: Any, class_field: str | None, name: str, shallow: bool = False) -> list[Scan]:
-    """A folder stands for the scans in it. Points in memory are named by their place."""
-    given, scans = listed(files, name), []
+def sources_of(files: Any, name: str, shallow: bool = False) -> list[tuple[str, Any]]:
+    """Each scan, after its name. A folder stands for those in it."""
+    given, sources = listed(files, name), []
     for index, each in enumerate(given):
         if is_path(each):
             paths = _expanded(Path(each), len(given) > 1, shallow=shallow)
-            scans += [Scan(path, class_field) for path in paths]
+            sources += [(str(path), path) for path in paths]
         else:
-            scans.append(Scan(each, class_field, f"{name}[{index}]"))
-    if not scans:
+            sources.append((f"{name}[{index}]", each))
+    if not sources:
         raise ValueError(f"{name}: none of these is a point file.")
-    return scans
+    return sources
 
 
 def _expanded(
@@ -58,22 +58,36 @@ def _expanded(
 
 
 def _inside(folder: Path, shallow: bool, visited: set[Path]) -> Iterator[Path]:
-    """With `shallow`, subfolders count only where there are no scans beside them."""
-    entries = [each for each in sorted(folder.iterdir()) if not each.name.startswith(".")]
-    files = [each for each in entries if each.suffix.lower() in FORMATS and not each.is_dir()]
+    """With `shallow`, subfolders count only where there are no scans beside them.
+
+    A folder that cannot be listed is given in place of its scans, and fails as a bad file does.
+    """
+    try:
+        entries = [each for each in sorted(folder.iterdir()) if not each.name.startswith(".")]
+    except OSError:
+        yield folder
+        return
+    folders = dict.fromkeys(filter(_may_be_folder, entries))
+    files = [each for each in entries if each.suffix.lower() in FORMATS and each not in folders]
     yield from (scans := [each for each in files if _is_scan(each)])
-    for each in (each for each in entries if each.is_dir() and each.resolve() not in visited):
+    for each in (each for each in folders if each.resolve() not in visited):
         visited.add(each.resolve())  # links can make a loop
         if shallow and scans:
             warn(f"{each}: is a folder among scans, and is skipped. Name it to train on it too.")
-        elif not os.access(each, os.R_OK | os.X_OK):
-            warn(f"{each}: cannot be read, and is skipped.")
         else:
             yield from _inside(each, shallow, visited)
 
 
+def _may_be_folder(path: Path) -> bool:
+    try:
+        return path.is_dir()
+    except OSError:
+        return True
+
+
 def _is_scan(path: Path) -> bool:
-    if is_point_file(path) and FORMATS[path.suffix.lower()].copy_suffixes:
+    # Opening a pipe would wait for ever.
+    if not path.is_fifo() and is_point_file(path) and FORMATS[path.suffix.lower()].copy_suffixes:
         return True
     warn(f"{path}: is not a point file that can hold classes, and is skipped.")
     return False
@@ -84,11 +98,11 @@ def is_one_to_one(inputs: Sequence[Path], output: Path) -> bool:
     return len(inputs) == 1 and not (inputs[0].is_dir() or output.is_dir() or not output.suffix)
 
 
-def jobs_for(inputs: Sequence[Path], output: Path) -> list[Job]:
+def jobs_for(inputs: Sequence[Path], output: Path, may_exist: bool) -> list[Job]:
     """Finds, before any work is done, what would stop the results from being written."""
     if is_one_to_one(inputs, output):
         inputs[0].stat()
-        check_output(output, inputs=inputs)
+        check_output(output, (), inputs, may_exist)
         return [Job(inputs[0], output)]
     nearest = next(each for each in (output, *output.absolute().parents) if each.exists())
     is_files_name = output.suffix.lower() in FORMATS and not any(
@@ -102,7 +116,7 @@ def jobs_for(inputs: Sequence[Path], output: Path) -> list[Job]:
         if given.is_dir() and output.exists() and output.samefile(given):
             raise ValueError(f"{output}: is also an input, and will not be overwritten.")
         for source in _expanded(given, len(inputs) > 1, without=output):
-            within = source.parent.relative_to(given) if given.is_dir() else Path()
+            within = source.relative_to(given).parent if given.is_dir() else Path()
             target = output / within / copy_name(source)
             first_given, first = taken.setdefault(target, (given, source))
             if first is source or (first_given is given and first != source):
@@ -111,23 +125,38 @@ def jobs_for(inputs: Sequence[Path], output: Path) -> list[Job]:
                 raise ValueError(f"{first} and {source}: would both be written to {target}.")
     if not jobs:
         raise ValueError("inputs: none of these is a point file.")
-    sources = {_identity(job.source) for job in jobs} - {None}
-    for job in (job for job in jobs if _identity(job.target) in sources):
-        raise ValueError(f"{job.target}: is also an input, and will not be overwritten.")
+    targets = [job.target for job in jobs if os.path.isfile(job.source)]  # the others will fail
+    _refuse_loss(targets, [job.source for job in jobs], may_exist)
     return jobs
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else None
-
-
-def check_output(path: Path, suffixes: Sequence[str] = (), inputs: Sequence[Path] = ()) -> None:
+def check_output(
+    path: Path, suffixes: Sequence[str] = (), inputs: Sequence[Path] = (), overwrite: bool = True
+) -> None:
     """Refuses a file's name that could not, or should not, be written to."""
-    if path.exists() and _identity(path) in map(_identity, inputs):
-        raise ValueError(f"{path}: is also an input, and will not be overwritten.")
+    _refuse_loss([path], inputs, overwrite)
     if suffixes and path.suffix.lower() not in suffixes:
         raise ValueError(f"{path}: expected a name that ends in {' or '.join(suffixes)}.")
-    if path.is_dir():
-        raise ValueError(f"{path}: is a folder.")
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise ValueError(f"{path}: its folder does not exist, or cannot be written to.")
+
+
+def _refuse_loss(targets: Iterable[Path], inputs: Iterable[Path], overwrite: bool) -> None:
+    """The one place that decides what may be replaced."""
+    existing, read = list(filter(os.path.lexists, targets)), set(map(identity, inputs)) - {None}
+    for path in existing:
+        if identity(path) in read:
+            raise ValueError(f"{path}: is also an input, and will not be overwritten.")
+        if path.is_dir():
+            raise ValueError(f"{path}: is a folder.")
+    if existing and not overwrite:
+        more = f", as do {len(existing) - 1:,} more of the outputs" * (len(existing) > 1)
+        raise ValueError(
+            f"{existing[0]}: exists{more}. Choose another output, or replace it with "
+            "overwrite=True or --overwrite."
+        )
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """The same for all names of one file."""
+    return (path.stat().st_dev, path.stat().st_ino) if os.path.exists(path) else None

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._atomic import replacing
 from .._extras import require
+from .._printable import printable
 from ._classes import Classes
 from ._paths import check_output
 
@@ -15,9 +16,9 @@ MOST_POINTS = 400_000
 _USUAL_COLORS = {1: "#8e6bbf", 2: "#c9b18c", 3: "#9ccb6b", 4: "#64a84f", 5: "#2f7d3b", 6: "#cf4b3f"}
 
 
-def check(path: Path, inputs: Sequence[Path] = ()) -> None:
+def check(path: Path, inputs: Sequence[Path] = (), overwrite: bool = True) -> None:
     """Finds, before any work is done, what would stop a picture from being drawn."""
-    check_output(path, [".png", ".pdf", ".svg"], inputs)
+    check_output(path, [".png", ".pdf", ".svg"], inputs, overwrite)
     require("matplotlib.figure", "A plot")
 
 
@@ -45,9 +46,9 @@ def draw_points(
     ):
         axes.scatter(x, y, s=size, c=rgba[labels[shown]], linewidths=0)
         axes.set_aspect("equal")
-        axes.set_title(title, parse_math=False)
+        axes.set_title(printable(title), parse_math=False)
     marks = [axes.scatter([], [], c=color) for color in colors]
-    names = [each["name"] for each in classes]
+    names = [printable(each["name"]) for each in classes]
     legend = figure.legend(marks, names, loc="outside lower center", ncols=min(len(names), 6))
     for text in legend.get_texts():
         text.set_parse_math(False)
@@ -64,6 +65,7 @@ def draw_confusion(path: Path, counts: np.ndarray, iou: Mapping[str, float], tit
         share = shares[row, column]
         color = "white" if share > 0.5 else "black"
         axes.text(column, row, f"{share:.1%}\n{count:,}", ha="center", va="center", color=color)
+    iou = {printable(name): value for name, value in iou.items()}
     rows = [name if np.isnan(value) else f"{name}\nIoU {value:.3f}" for name, value in iou.items()]
     axes.set_xticks(range(len(counts)), list(iou), parse_math=False)
     axes.set_yticks(range(len(counts)), rows, parse_math=False)

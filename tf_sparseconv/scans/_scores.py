@@ -2,12 +2,13 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._printable import printable
 from . import _plot
 
 
@@ -26,11 +27,16 @@ class Scores:
         confusion: Numbers of points, with a row for each true class and a column for each
             predicted one.
         by_file: The scores of each file alone, by its path.
+        unscored: How many points were left out, because the model lacks their code, or because
+            they are withheld or have no position.
+        assumed_unit: The unit that was assumed for the scans that state none, if there are any.
     """
 
     names: tuple[str, ...]
     confusion: np.ndarray
     by_file: dict[str, "Scores"] = dataclasses.field(default_factory=dict, repr=False)
+    unscored: int = 0
+    assumed_unit: str | None = None
 
     @property
     def iou(self) -> dict[str, float]:
@@ -59,6 +65,8 @@ class Scores:
             "mean_iou": _or_none(self.mean_iou),
             "accuracy": _or_none(self.accuracy),
             "confusion": self.confusion.tolist(),
+            "unscored": self.unscored,
+            "assumed_unit": self.assumed_unit,
             **({"by_file": by_file} if by_file else {}),
         }
 
@@ -69,18 +77,30 @@ class Scores:
         _plot.draw_confusion(Path(path), self.confusion, self.iou, title)
 
     def __str__(self) -> str:
-        width = max(len("accuracy"), *map(len, self.names))
+        names = list(map(printable, self.names))
+        width = max(len("accuracy"), *map(len, names))
         lines = [f"{'class':<{width}}    IoU     points"]
-        for (name, value), count in zip(self.iou.items(), self.confusion.sum(axis=1), strict=True):
+        for name, value, count in zip(names, self.iou.values(), self.confusion.sum(1), strict=True):
             lines.append(f"{name:<{width}}  {_shown(value)}  {count:>9,}")
         lines.append(f"{'mean IoU':<{width}}  {_shown(self.mean_iou)}")
         lines.append(f"{'accuracy':<{width}}  {_shown(self.accuracy)}")
+        if self.unscored:
+            lines.append(
+                f"{self.unscored:,} of {self.unscored + self.confusion.sum():,} points are not "
+                "scored: the model lacks their code, or they are withheld or have no position."
+            )
         return "\n".join(lines)
 
 
-def of_files(names: Sequence[str], confusions: Mapping[str, np.ndarray]) -> Scores:
-    by_file = {path: Scores(tuple(names), counts) for path, counts in confusions.items()}
-    return Scores(tuple(names), np.sum(list(confusions.values()), axis=0), by_file)
+def of_files(by_file: Mapping[str, Scores]) -> Scores:
+    parts = list(by_file.values())
+    return Scores(
+        parts[0].names,
+        np.sum([each.confusion for each in parts], axis=0),
+        dict(by_file),
+        sum(each.unscored for each in parts),
+        next((each.assumed_unit for each in parts if each.assumed_unit), None),
+    )
 
 
 def _ratio(part: float, whole: float) -> float:

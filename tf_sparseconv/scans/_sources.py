@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from .._extras import require
 from ..io import Points
-from ..io._columns import Columns, chunk_slices, find, split
+from ..io._columns import Columns, chunk_slices, split
 from ..io._formats import check_copyable, read_chunks, stated_units
+from ..io._names import axes_among, candidates, find, units_of_axes
 from ..io._units import Unit, Units
 from . import _units
 from ._classes import NOISE, Classes, all_codes
@@ -35,50 +36,92 @@ class Needs:
 class Scan:
     """A path, or points in memory in any of the forms that `Classifier.predict` takes.
 
+    Args:
+        source: The path or the points.
+        class_field: The user's name for the column of classes.
+        name: For messages about points in memory.
+        unit: What the user says the units are.
+        is_copied: Whether the column of classes is to be written, in a copy.
+
     Attributes:
         name: For messages.
-        fields: The scan's own names for its columns, once a piece has been read.
+        fields: The scan's own names for its columns but the axes, once a piece has been read.
     """
 
     def __init__(
-        self, source: Any, class_field: str | None = None, name: str = "points", unit: Any = None
+        self,
+        source: Any,
+        class_field: str | None = None,
+        name: str = "points",
+        unit: Units | None = None,
+        is_copied: bool = False,
     ) -> None:
-        self._class_field = class_field
+        self._class_field, self._is_copied = class_field, is_copied
         self.fields: list[str] = []
         if is_path(source):
             self._source: Path | Columns = Path(source)
-            self.name, self.units = str(source), _units_of_file(Path(source))
+            self.name, stated = str(source), _units_of_file(Path(source))
         else:
             self._source = _columns_in_memory(source, name)
-            self.name, self.units = name, _units_in_memory(source)
-        if unit is not None:
-            self.units = _units.as_units(unit)
-        _units.refuse_unprojected(self.name, self.units)
+            self.name, stated = name, _units_in_memory(source) or units_of_axes(name, self._source)
+        self.units = _units.settled(self.name, stated, unit)
 
     def class_field(self) -> str | None:
         """The column that the classes are in, or are to be written to, if the scan has it."""
-        return find(self.fields, [self._class_field] if self._class_field else CLASS_FIELDS)
+        if self._class_field:  # `class (manual)` must not be overwritten when `class` is asked for
+            return find(self.name, self.fields, [self._class_field], notes=not self._is_copied)
+        return find(self.name, self.fields, CLASS_FIELDS)
 
-    def pieces(self, needs: Needs, classified: bool = False) -> Iterator[Piece]:
+    def pieces(
+        self, needs: Needs, classified: bool = False, noise: Collection[int] = NOISE
+    ) -> Iterator[Piece]:
         """All rows, finite or not. With `classified`, the scan must have classes."""
         factors, placed = _units.factors(self.name, self.units, needs.unit), 0
         # A model that has a class for noise must see it.
-        noise = sorted(set(NOISE) - set(all_codes(needs.classes)))
+        unseen = sorted(set(noise) - set(all_codes(needs.classes)))
         for columns in self._chunks():
             positions, others = split(columns, Path(self.name))
             self.fields = list(others)
+            if self._is_copied:
+                self._check_class_field(columns, needs)
             seen = np.isfinite(positions).all(axis=1)
-            if not placed and not self.units.horizontal:
-                _units.refuse_apparent_degrees(self.name, positions[seen])
+            if not placed and seen.any():
+                _units.refuse_false_lengths(self.name, self.units, positions[seen])
             placed += int(seen.sum())
-            if field := find(others, ["withheld"]):
+            if field := find(self.name, others, ["withheld"]):
                 seen &= self._numbers(others, field) == 0
-            if field := find(others, CLASS_FIELDS[:1]):  # only that name implies LAS's codes
-                seen &= ~np.isin(self._numbers(others, field), noise)
+            if field := self._usual(CLASS_FIELDS[:1]):  # only that name implies LAS's codes
+                seen &= ~np.isin(self._numbers(others, field), unseen)
             attributes = self._attributes(columns, needs, seen)
             yield Piece(positions * factors, attributes, self._codes(columns, classified), seen)
         if not placed and isinstance(self._source, Path):
             raise ValueError(f"{self.name}: is empty: it has no points.")
+
+    def _usual(self, wanted: Sequence[str]) -> str | None:
+        """Of several that fit, only the one that the user chose counts."""
+        found = candidates(self.fields, wanted)
+        chosen = [each for each in found if len(found) == 1 or each == self.class_field()]
+        return chosen[0] if chosen else None
+
+    def _check_class_field(self, columns: Columns, needs: Needs) -> None:
+        """Refuses to write the classes over values of another kind, or in place of them."""
+        old, cure = self.class_field(), "Choose another with class_field or --class-field."
+        field = old or self._class_field or CLASS_FIELDS[0]
+        axes = axes_among(self.name, columns)
+        if candidates(axes, [field], notes=False) or axes != axes_among(
+            self.name, [*columns, field]
+        ):
+            raise ValueError(f"{self.name}: {field} names an axis of its positions. {cure}")
+        if old and old in [self._attribute_field(name) for name in needs.attributes]:
+            raise ValueError(f"{self.name}: {field} is a column that the model reads. {cure}")
+        values = self._numbers(columns, old) if old else np.zeros(0)
+        if len(odd := values[(values > 255) | (values > np.floor(values))]):
+            raise ValueError(
+                f"{self.name}: its {field} holds {odd[0]:g}, which is not a class's code. {cure}"
+            )
+
+    def _attribute_field(self, name: str) -> str | None:
+        return find(self.name, self.fields, [name, *_OTHER_NAMES.get(name, ())])
 
     def _chunks(self) -> Iterator[Columns]:
         if isinstance(self._source, Path):
@@ -90,7 +133,7 @@ class Scan:
     def _attributes(self, columns: Columns, needs: Needs, seen: np.ndarray) -> Columns:
         found = {}
         for name in needs.attributes:
-            if field := find(self.fields, [name, *_OTHER_NAMES.get(name, ())]):
+            if field := self._attribute_field(name):
                 found[name] = self._numbers(columns, field)
                 if not (np.abs(found[name][seen], dtype=float) < 1e38).all():
                     raise ValueError(f"{self.name}: a point has no finite value for {field}.")
@@ -111,8 +154,8 @@ class Scan:
                 f"Choose one with class_field or --class-field. It has {', '.join(columns)}."
             )
         # A new column takes the classes that are kept from the usual one.
-        field = find(self.fields, CLASS_FIELDS)
-        return self._numbers(columns, field) if field else None
+        field = self._usual(CLASS_FIELDS)
+        return self._numbers(columns, field) if field and columns[field].dtype != object else None
 
     def _numbers(self, columns: Columns, name: str) -> np.ndarray:
         values = columns[name]
@@ -126,7 +169,7 @@ def is_path(source: Any) -> bool:
 
 
 def _units_of_file(path: Path) -> Units:
-    path.stat()
+    path.open("rb").close()  # also says why a folder could not be listed
     check_copyable(path)
     return stated_units(path)
 
@@ -136,7 +179,7 @@ def _columns_in_memory(points: Any, name: str) -> Columns:
     if isinstance(points, Points):
         columns = {**_plain(np.asarray(points.positions), name), **points.attributes}
     elif hasattr(points, "point_format"):  # laspy's data, or a chunk of it
-        others = [each for each in points.point_format.dimension_names if each not in "XYZ"]
+        others = [each for each in points.point_format.dimension_names if each not in tuple("XYZ")]
         columns = {each: points[each] for each in ("x", "y", "z", *others)}
     elif isinstance(points, np.ndarray) and points.dtype.names:
         columns = {each: points[each] for each in points.dtype.names}
@@ -170,10 +213,10 @@ def _plain(positions: np.ndarray, name: str) -> Columns:
     return dict(zip("xyz", positions.T, strict=True))
 
 
-def _units_in_memory(points: Any) -> Units:
+def _units_in_memory(points: Any) -> Units | None:
     if not (hasattr(points, "point_format") and hasattr(points, "header")):
         units = getattr(points, "units", None)
-        return units if isinstance(units, Units) else Units()
+        return units if isinstance(units, Units) else None
     # By way of a file without points, so that the units are read exactly as a file's are.
     with tempfile.TemporaryDirectory() as folder:
         path, header = Path(folder, "header.las"), points.header

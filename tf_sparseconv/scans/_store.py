@@ -115,13 +115,14 @@ def store(
     voxel_size: float,
     classes: Classes,
     attributes: Sequence[str],
+    scan: str = "points",
 ) -> Cloud:
     """Appends a scan's points to `file`, in which all clouds have the same `attributes`."""
     dtype, summary = _point_type(len(attributes)), Summary(len(classes))
     start = os.fstat(file.fileno()).st_size // dtype.itemsize
     runs, spans, checksum = [np.empty(0, _RUN)], [], 0
     for piece in pieces:
-        rows, cells = _by_cell(piece, voxel_size)
+        rows, cells = _by_cell(piece, voxel_size, scan)
         points = np.zeros(len(rows), dtype)
         points["position"], points["row"] = piece.positions[rows], rows
         points["label"] = -1 if piece.codes is None else labels_of(piece.codes[rows], classes)
@@ -136,13 +137,14 @@ def store(
     return Cloud(file, dtype, np.concatenate(runs), spans, summary, checksum)
 
 
-def _by_cell(piece: Piece, voxel_size: float) -> tuple[np.ndarray, np.ndarray]:
+def _by_cell(piece: Piece, voxel_size: float, scan: str) -> tuple[np.ndarray, np.ndarray]:
     rows = np.flatnonzero(piece.seen)
     positions = piece.positions[rows]
     if (farthest := np.abs(positions).max(initial=0)) >= 2**31 * voxel_size:
         raise ValueError(
-            f"The voxel size {voxel_size:g} puts the position {farthest:g} outside int32. Use a "
-            "larger size, or move the points toward the origin."
+            f"{scan}: has a point at {farthest:g}, which voxels of {voxel_size:g} put outside "
+            "int32. Remove it if it is wrong. Otherwise move the points toward the origin, or use "
+            "larger voxels."
         )
     cells = np.floor(positions[:, :2] / voxel_size).astype(np.int32) // CELL
     order = np.lexsort(cells.T)

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from . import _cluster
 from ._copies import FileResult, Options, Outcome, attempt, failure
 from ._inference import Engine, Progress
 from ._paths import Job
+from ._scores import Scores
 
 
 class FilesFailed(ValueError):
@@ -20,11 +22,12 @@ class FilesFailed(ValueError):
 
     Attributes:
         results: A `FileResult` for each file.
+        scores: From `evaluate`: those of the other files, if any could be scored.
     """
 
-    def __init__(self, results: Sequence[FileResult]) -> None:
-        super().__init__(results)
-        self.results = list(results)
+    def __init__(self, results: Sequence[FileResult], scores: Scores | None = None) -> None:
+        super().__init__(results, scores)
+        self.results, self.scores = list(results), scores
 
     def __str__(self) -> str:
         errors = [str(each.error) for each in self.results if each.error]
@@ -74,11 +77,11 @@ def run(
 def _without_work(job: Job, skip_existing: bool) -> FileResult | None:
     if job.clash:
         reason = f"{job.source}: would be written to {job.target}, as {job.clash} is. Rename one."
-        return failure(job, ValueError(reason))
-    if skip_existing and job.target.is_file():  # a copy is whole from the moment that it has a name
+        return failure(job.source, job.target, ValueError(reason))
+    if skip_existing and os.path.isfile(job.target):  # a copy is whole once it has a name
         return FileResult(job.source, job.target, "skipped")
     return None
 
 
 def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+    return path.stat().st_size if os.path.exists(path) else 0

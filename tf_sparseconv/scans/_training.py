@@ -12,16 +12,17 @@ import tensorflow as tf
 
 from .._arguments import integer
 from .._atomic import naming_full_disk
-from ..io._columns import find
-from ..io._units import Unit
+from .._printable import printable, printable_errors
+from ..io._names import candidates
+from ..io._units import METRE, Unit
 from ..models._scan_classifier import POINT_PLANES, ScanPointClassifier
 from . import _replicas, _tiles, _units
 from ._checkpoint import checkpoint_path
 from ._classes import as_classes, by_name
-from ._classifier import Classifier, PathLike, load
-from ._fitting import fit
+from ._classifier import Classifier, PathLike, UnitNames, load
+from ._fitting import fit, own_random_state
 from ._inference import Engine
-from ._paths import check_output, scans_of
+from ._paths import check_output, identity, sources_of
 from ._point_features import COLOURS, USUAL_ATTRIBUTES, names_for
 from ._scores import of_files
 from ._sources import CLASS_FIELDS, Needs, Scan
@@ -33,6 +34,8 @@ _DEFAULT_VOXEL = 0.5  # metres
 _SHORT_NAMES = {"rgb": COLOURS[:3], "colour": COLOURS[:3], "color": COLOURS[:3], "none": ()}
 
 
+@printable_errors()
+@own_random_state()
 def train(
     files: Any,
     classes: Mapping[str, Sequence[int]] | None = None,
@@ -43,7 +46,9 @@ def train(
     attributes: Sequence[str] | None = None,
     *,
     class_field: str | None = None,
+    unit: UnitNames = None,
     output: PathLike | None = None,
+    overwrite: bool = False,
     validate: Any = None,
     strategy: tf.distribute.Strategy | None = None,
     log: Callable[[str], None] | None = None,
@@ -54,7 +59,7 @@ def train(
         files: Files, folders, or scans in memory as for `Classifier.predict`.
         classes: Each class's codes by its name, such as `{"ground": [2], "plants": [5, 3, 4]}`. The
             first code is the one that is written. Points with other codes are not learnt from.
-        voxel_size: In the unit of the first file that states one. By default 0.5 metres.
+        voxel_size: In the model's unit. By default 0.5 metres.
         steps: By default 500. The time follows this, and hardly the amount of data.
         seed: The same seed gives the same model on the same machine.
         start_from: A classifier, its path or `"aerial"`, to fine-tune. It is left as it is. Its
@@ -62,20 +67,31 @@ def train(
         attributes: What the network sees besides positions, such as `["intensity", "rgb"]`. By
             default: intensity, return number and number of returns, where all files have them.
         class_field: The column of codes. By default `classification`, `class` or `label`.
+        unit: That of all the scans, as for `Classifier.predict`. The model's unit is that of
+            `start_from`, or else this one, or else that of the first scan that states one.
         output: A `.keras` file to save to. With it, the same call resumes a run that was stopped.
+        overwrite: Lets `output` be the file of `start_from`, which is then lost.
         validate: Further scans. They are checked before training, and their scores are logged.
         strategy: By default the current one, or else the cluster in `TF_CONFIG`, or all GPUs.
         log: Is called with each line of progress. Pass `print` to see them.
     """
     steps = DEFAULT_STEPS if steps is None else integer(steps, "steps")
     seed, log = integer(seed, "seed", 0, 2**32 - 1), log or (lambda line: None)
-    scans = scans_of(files, class_field, "files", shallow=True)
-    held_out = [] if validate is None else scans_of(validate, class_field, "validate")
+    units = _units.as_units(unit)
+    scans, held_out = (
+        [Scan(source, class_field, name, units) for name, source in sources]
+        for sources in (
+            sources_of(files, "files", shallow=True),
+            [] if validate is None else sources_of(validate, "validate"),
+        )
+    )
     path = None if output is None else Path(output)
-    if path:
-        check_output(path, [".keras"], [Path(scan.name) for scan in (*scans, *held_out)])
     strategy = strategy or _replicas.find_strategy()
-    start = _starting_model(start_from)
+    start, start_file = _starting_model(start_from)
+    if path:
+        is_start = start_file is not None and identity(start_file) == identity(path)
+        inputs = [Path(scan.name) for scan in (*scans, *held_out)]
+        check_output(path, [".keras"], inputs, overwrite or not is_start)
     needs, size = _settings(scans, start, classes, voxel_size, attributes, class_field)
     # Beside the output, because the system's temporary folder is often small, or is memory.
     with (
@@ -84,7 +100,7 @@ def train(
     ):
         clouds, tests = (
             [
-                store(scratch, x.pieces(needs, True), size, needs.classes, needs.attributes)
+                store(scratch, x.pieces(needs, True), size, needs.classes, needs.attributes, x.name)
                 for x in each
             ]
             for each in (scans, held_out)
@@ -95,6 +111,8 @@ def train(
         replicas = strategy.num_replicas_in_sync
         where = f", on {replicas} devices" if replicas > 1 else ""
         log(f"Training on {sum(map(len, clouds)):,} points{where}.")
+        if unstated := [scan.name for scan in (*scans, *held_out) if not scan.units.horizontal]:
+            log(_units.assumption(unstated, (needs.unit or METRE).name))
         checkpoint = checkpoint_path(path) if path else None
         config = _config(clouds, needs, size, start)
         run = {"steps": steps, "seed": seed, "strategy": strategy, "checkpoint": checkpoint}
@@ -105,19 +123,19 @@ def train(
         if path and checkpoint:
             classifier.save(path)
             checkpoint.unlink(missing_ok=True)
-            log(f"Saved {path}")
-        counts = {}
-        for scan, cloud in zip(held_out, tests, strict=True):
-            engine.classify(scan.name, cloud)
-            counts[scan.name] = engine.confusion(cloud)
-        if counts:
-            log(str(of_files(list(classifier.classes), counts)))
+            log(f"Saved {printable(path)}")
+        scores = {x.name: engine.scores(x, cloud) for x, cloud in zip(held_out, tests, strict=True)}
+        for line in str(of_files(scores)).splitlines() if scores else ():
+            log(line)
     return classifier
 
 
-def _starting_model(given: Classifier | PathLike | None) -> ScanPointClassifier | None:
+def _starting_model(
+    given: Classifier | PathLike | None,
+) -> tuple[ScanPointClassifier | None, Path | None]:
+    """And the file that it came from."""
     if given is None:
-        return None
+        return None, None
     classifier = given if isinstance(given, Classifier) else load(given)
     model = classifier.model
     if classifier._engine.is_quantized:
@@ -127,7 +145,7 @@ def _starting_model(given: Classifier | PathLike | None) -> ScanPointClassifier 
             "start_from: a model of release 0.1 has another network, and cannot be fine-tuned. "
             "Start from aerial, or train anew."
         )
-    return model
+    return model, classifier._file
 
 
 def _settings(
@@ -164,12 +182,12 @@ def _attribute_names(given: Any, class_field: str | None) -> list[str]:
         raise ValueError(f"attributes: expected names such as intensity, but got {given!r}.")
     names: list[str] = []
     for word in (name for each in words for name in _SHORT_NAMES.get(each.lower(), [each])):
-        if find([class_field] if class_field else CLASS_FIELDS, [word]):
+        if candidates([class_field] if class_field else CLASS_FIELDS, [word]):
             raise ValueError(f"attributes: {word} holds the classes that are to be learnt.")
-        if find(["x", "y", "z", "density"], [word]):
+        if candidates(["x", "y", "z", "density"], [word]):
             raise ValueError(f"attributes: the network always sees {word}. Leave it out.")
-        if not find(names, [word]):
-            names.append(find((*USUAL_ATTRIBUTES, *COLOURS), [word]) or word)
+        if not candidates(names, [word], notes=False):
+            names += candidates((*USUAL_ATTRIBUTES, *COLOURS), [word]) or [word]
     return names
 
 

@@ -2,10 +2,12 @@
 
 import warnings
 
+from .._printable import printable
+
 
 class ScanWarning(UserWarning):
     """A scan was skipped, or was classified although it is unlike the training data."""
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ScanWarning, stacklevel=2)
+    warnings.warn(printable(message), ScanWarning, stacklevel=2)
