@@ -362,6 +362,14 @@ def test_demo_needs_no_extra(tmp_path, monkeypatch, capsys):
     assert "mean IoU" in capsys.readouterr().out
 
 
+def test_demo_replaces_no_picture_that_it_was_not_given(tmp_path, monkeypatch, aerial):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sc.scans, "train", lambda *_, **__: aerial)
+    (picture := tmp_path / "demo.png").write_bytes(b"mine")
+    assert run("demo") == 0
+    assert picture.read_bytes() == b"mine"
+
+
 def test_as_a_program(tmp_path):
     program = [sys.executable, "-m", "_tf_sparseconv_command"]
     options = {"capture_output": True, "text": True, "cwd": tmp_path}

@@ -132,7 +132,7 @@ def test_a_folder_of_mixed_formats_and_units(tmp_path, capsys):
 def test_the_starting_model_is_replaced_only_when_asked_for(scan, tmp_path, capsys):
     stored = ROOT / "tests/promises/stored/0.2/scans.keras"
     (link := tmp_path / "link.keras").symlink_to(model := shutil.copy(stored, tmp_path / "m.keras"))
-    words = arguments(scan, model, "--start-from", link, "--steps", 1)
+    words = arguments(scan, model, "--start-from", link, "--steps", 1, "--attributes", "none")
     assert run(*words) == 1
     assert "m.keras: exists" in capsys.readouterr().err
     with pytest.raises(ValueError, match="m.keras: exists.*overwrite=True"):

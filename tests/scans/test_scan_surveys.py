@@ -11,6 +11,7 @@ from pathlib import Path
 
 import laspy
 import numpy as np
+import pyproj
 import pytest
 from helpers import ROOT, too_large_to_emulate
 from numpy.testing import assert_array_equal
@@ -136,7 +137,9 @@ def test_the_function_for_pdal_on_its_arrays(aerial):
     points, outs = scene(0, side=12), {}
     points["classification"][:50] = 9
     stage = json.loads((ROOT / "examples/pdal/pipeline.json").read_text())[1]
-    names = runpy.run_path(str(ROOT / stage["script"]), {"pdalargs": stage["pdalargs"]})
+    system = {"proj4": "", "compoundwkt": ""}
+    given = {"pdalargs": stage["pdalargs"], "spatialreference": {"srs": system}}
+    names = runpy.run_path(str(ROOT / stage["script"]), given)
     assert names[stage["function"]]({k.title().replace("_", ""): points[k] for k in points}, outs)
     assert_array_equal(outs["Classification"], aerial.predict(points, keep=[9]).codes)
 
@@ -149,7 +152,10 @@ def test_the_pdal_pipeline(aerial, tmp_path):
         pytest.skip(f"PDAL has no filters.python: install conda-forge's python-pdal for {version}")
     points = scene(0, side=20)
     points["classification"][:50] = 9
-    expected = aerial.predict(write_las(tmp_path / "scan.laz", points), keep=[9])
+    feet = points | {"z": points["z"] * 3937 / 1200}
+    expected = aerial.predict(
+        write_las(tmp_path / "scan.laz", feet, crs=pyproj.CRS("EPSG:26910+6360"))
+    )
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     environment["PDAL_DRIVER_PATH"] = str(plugins[0].parent)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import json as json_text
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from . import _reports
 from ._messages import progress_bar, say, show_error
 from ._scene import CLASSES, generate_scene
 
+_DEMO_PLOT = Path("demo.png")
 _QUIET_START = """
 from _tf_sparseconv_command import without_start_up_notes
 with without_start_up_notes():
@@ -47,8 +49,10 @@ def parse_classes(words: Sequence[str]) -> dict[str, list[int]]:
 
 def demo(steps: int, seed: int, plot: Path | None) -> None:
     """Train on a generated scene, and classify another."""
-    if plot is None and importlib.util.find_spec("matplotlib"):
-        plot = Path("demo.png")
+    if plot is None and os.path.lexists(_DEMO_PLOT):
+        say(f"{_DEMO_PLOT} exists, and is left as it is. To replace it, pass --plot {_DEMO_PLOT}.")
+    elif plot is None and importlib.util.find_spec("matplotlib"):
+        plot = _DEMO_PLOT
     if plot:
         _plot.check(plot)
     seen, unseen = generate_scene(seed), generate_scene(seed + 1)

@@ -13,13 +13,15 @@ BAD_INPUT, MORE_POINTS = 3, 4  # exit statuses
 
 _BATCH_BYTES = 1 << 24
 _LARGEST_PARALLEL_CHUNK = 1_000_000  # the parallel decoder holds whole chunks in memory
-_LAYERED = 3  # the kind of compressor, for the point formats from 6 on
+_CHUNKED, _LAYERED = 2, 3  # kinds of compressor, the second for the point formats from 6 on
 _SLACK = 8  # the bytes at a chunk's end that a decoder may not need
 
 
 def has_more_points(lazrs: ModuleType, description: bytes, start: int, count: int) -> bool:
     """Only the header counts the points, so this asks whether that count uses up the chunks."""
     source, vlr = sys.stdin.buffer, lazrs.LazVlr(description)
+    if description[0] not in (_CHUNKED, _LAYERED):
+        return False
     source.seek(start)
     try:
         chunks = lazrs.read_chunk_table(source, vlr)
@@ -33,6 +35,7 @@ def has_more_points(lazrs: ModuleType, description: bytes, start: int, count: in
         return False
     source.seek(start + 8 + sum(sizes[:full]))
     chunk, point_size = source.read(sizes[full]), vlr.item_size()
+    # A later chunk starts with a raw point, unless it is an empty one.
     if len(sizes) > full + 1 and any(source.read(min(sizes[full + 1], point_size))[_SLACK:]):
         return True
     if description[0] == _LAYERED:  # a count follows the first point

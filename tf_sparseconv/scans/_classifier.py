@@ -12,7 +12,7 @@ import numpy as np
 from .. import serving
 from .._arguments import integer
 from .._atomic import replacing
-from .._printable import printable_errors
+from .._printable import printable, printable_errors
 from . import _plot, _surveys
 from ._classes import by_name, first_codes, kept_codes
 from ._copies import FileResult, Options, failure
@@ -112,7 +112,7 @@ class Classifier:
             "features": ", ".join(each["name"] for each in self.model.features),
             "weights": f"{self.model.count_params():,}",
         }
-        return {name: text for name, text in facts.items() if text}
+        return {name: printable(text) for name, text in facts.items() if text}
 
     def save(self, path: PathLike) -> None:
         """Writes a `.keras` file, whole or not at all."""

@@ -71,7 +71,9 @@ def failure(source: Path, target: Path | None, error: Exception) -> FileResult:
     if isinstance(error, OSError) and error.filename:
         named: Exception = OSError(error.errno, error.strerror, error.filename)
     else:
-        reason = str(error) if isinstance(error, ValueError | ImportError) else repr(error)
+        reason = str(error)
+        if not isinstance(error, ValueError | ImportError):  # TensorFlow's last line has the cause
+            reason = ": ".join([type(error).__name__, *reason.strip().splitlines()[-1:]])
         is_named = reason.startswith((f"{source}: ", f"{target}: "))
         kind = next((x for x in (ImportError, MemoryError) if isinstance(error, x)), ValueError)
         named = kind(printable(reason if is_named else f"{source}: {reason}"))

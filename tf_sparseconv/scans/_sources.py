@@ -90,16 +90,16 @@ class Scan:
             placed += int(seen.sum())
             if field := find(self.name, others, ["withheld"]):
                 seen &= self._numbers(others, field) == 0
-            if field := self._usual(CLASS_FIELDS[:1]):  # only that name implies LAS's codes
+            if field := self._usual(others, CLASS_FIELDS[:1]):  # only that name implies LAS's codes
                 seen &= ~np.isin(self._numbers(others, field), unseen)
             attributes = self._attributes(columns, needs, seen)
             yield Piece(positions * factors, attributes, self._codes(columns, classified), seen)
         if not placed and isinstance(self._source, Path):
             raise ValueError(f"{self.name}: is empty: it has no points.")
 
-    def _usual(self, wanted: Sequence[str]) -> str | None:
-        """Of several that fit, only the one that the user chose counts."""
-        found = candidates(self.fields, wanted)
+    def _usual(self, columns: Columns, wanted: Sequence[str]) -> str | None:
+        """A column of numbers. Of several that fit, only the one that the user chose counts."""
+        found = [name for name in candidates(columns, wanted) if columns[name].dtype.kind in "bfiu"]
         chosen = [each for each in found if len(found) == 1 or each == self.class_field()]
         return chosen[0] if chosen else None
 
@@ -154,8 +154,8 @@ class Scan:
                 f"Choose one with class_field or --class-field. It has {', '.join(columns)}."
             )
         # A new column takes the classes that are kept from the usual one.
-        field = self._usual(CLASS_FIELDS)
-        return self._numbers(columns, field) if field and columns[field].dtype != object else None
+        field = self._usual(columns, CLASS_FIELDS)
+        return self._numbers(columns, field) if field else None
 
     def _numbers(self, columns: Columns, name: str) -> np.ndarray:
         values = columns[name]
