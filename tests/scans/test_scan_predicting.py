@@ -218,9 +218,9 @@ def test_a_damaged_system_is_refused_until_the_unit_is_given(aerial, points, pla
 def test_a_map_that_stretches_is_refused(aerial, points, tmp_path):
     north = points | {"y": points["y"] - 6_277_500 + 8_399_738}  # 60 degrees
     path = write_las(tmp_path / "a.las", north, crs=pyproj.CRS(3857))
-    for form in (path, laspy.read(path), sc.io.read_points(path)):
+    for form, unit in ((path, "metre"), (laspy.read(path), None), (sc.io.read_points(path), None)):
         with pytest.raises(ValueError, match="2.00 times as long .* Reproject it"):
-            aerial.predict(form)
+            aerial.predict(form, unit=unit)
 
 
 def test_a_unit_that_contradicts_the_files(aerial, points, plain, tmp_path):

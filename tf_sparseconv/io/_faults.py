@@ -23,5 +23,6 @@ def parsing(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise
-        reason = str(error).rstrip(".") or type(error).__name__
+        # NumPy's advice about its own arguments is of no use to our caller.
+        reason = str(error).partition("; use `usecols`")[0].rstrip(".") or type(error).__name__
         raise ValueError(f"{path}: cannot be read as {kind}: {reason}.") from error

@@ -63,7 +63,7 @@ def descriptors(layout: Layout, file: BinaryIO, extra_bytes: int) -> bytearray:
     contents = [each.content for each in layout.vlrs if each.key == EXTRA_BYTES]
     contents += [each.content(file) for each in layout.evlrs if each.key == EXTRA_BYTES]
     content = bytearray()
-    for each in contents:  # a record can be left over from dimensions that are gone
+    for each in contents if extra_bytes else ():  # one can be left from dimensions that are gone
         if len(each) % DESCRIPTOR_SIZE == 0 and _described_bytes(content + each) <= extra_bytes:
             content += b"" if each in content else each
     return content

@@ -1,6 +1,7 @@
 """The units that a LAS file states, as GeoTIFF keys or as WKT."""
 
 import dataclasses
+import functools
 import math
 import re
 from pathlib import Path
@@ -57,10 +58,8 @@ def stretch(units: Units, x: float, y: float) -> float:
     # Points far outside a system's region are local ones, which only carry its name.
     area = system.area_of_use or ((code := system.to_epsg()) and pyproj.CRS(code).area_of_use)
     west, south, east, north = area.bounds if area else (-180, -90, 180, 90)
-    is_inside = south <= latitude <= north and (longitude - west) % 360 <= (
-        (east - west) % 360 or 360
-    )
-    return worst if is_inside else 1.0
+    width = (east - west) % 360 or 360
+    return worst if south <= latitude <= north and (longitude - west) % 360 <= width else 1.0
 
 
 def _combined(layout: Layout, wkt: Units, keys: Units) -> Units:
@@ -77,6 +76,7 @@ def _pyproj() -> Any:
     return require("pyproj", "Reading a coordinate system")
 
 
+@functools.lru_cache(64)  # a survey's tiles share one, and PROJ is slow
 def _of_system(definition: str) -> Units | None:
     pyproj = _pyproj()
     try:

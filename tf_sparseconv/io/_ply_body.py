@@ -64,7 +64,7 @@ class TextRows:
                 lines.append(b" ".join(cells[row[at]] for at in singles))
         table = np.zeros((0, len(singles)))
         if lines:
-            table = np.loadtxt(lines, ndmin=2, comments=("#", "{"))
+            table = np.loadtxt(lines, ndmin=2, comments=(" #", " {"))
         if table.shape != (len(lines), len(singles)):
             raise Fault(f"has rows that are not the {len(singles)} numbers that it declares")
         return dict(zip(singles, table.T, strict=True))

@@ -107,10 +107,8 @@ class Scan:
         """Refuses to write the classes over values of another kind, or in place of them."""
         old, cure = self.class_field(), "Choose another with class_field or --class-field."
         field = old or self._class_field or CLASS_FIELDS[0]
-        axes = axes_among(self.name, columns)
-        if candidates(axes, [field], notes=False) or axes != axes_among(
-            self.name, [*columns, field]
-        ):
+        axes, axes_of_copy = (axes_among(self.name, x) for x in (columns, [*columns, field]))
+        if candidates(axes, [field], notes=False) or axes != axes_of_copy:
             raise ValueError(f"{self.name}: {field} names an axis of its positions. {cure}")
         if old and old in [self._attribute_field(name) for name in needs.attributes]:
             raise ValueError(f"{self.name}: {field} is a column that the model reads. {cure}")

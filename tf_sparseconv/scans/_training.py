@@ -182,7 +182,7 @@ def _attribute_names(given: Any, class_field: str | None) -> list[str]:
         raise ValueError(f"attributes: expected names such as intensity, but got {given!r}.")
     names: list[str] = []
     for word in (name for each in words for name in _SHORT_NAMES.get(each.lower(), [each])):
-        if candidates([class_field] if class_field else CLASS_FIELDS, [word]):
+        if candidates([word], [class_field] if class_field else CLASS_FIELDS):
             raise ValueError(f"attributes: {word} holds the classes that are to be learnt.")
         if candidates(["x", "y", "z", "density"], [word]):
             raise ValueError(f"attributes: the network always sees {word}. Leave it out.")

@@ -1,5 +1,6 @@
 """Bringing a scan's positions into a model's unit."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -41,9 +42,11 @@ def as_units(given: Any) -> Units | None:
 def settled(scan: str, stated: Units, given: Units | None) -> Units:
     """The user's word counts for more than the file's, which may be wrong."""
     if given:
-        if not np.allclose(_metres(stated, given), _metres(given, given), rtol=1e-4):
+        agrees = np.allclose(_metres(stated, given), _metres(given, given), rtol=1e-4)
+        if not agrees:
             warn(f"{scan}: states another unit than the one that was given, which is used.")
-        return Units(given.horizontal, given.vertical, is_depth=stated.is_depth)
+        projection = stated.projection if agrees else None
+        return dataclasses.replace(given, is_depth=stated.is_depth, projection=projection)
     if stated.fault:
         raise ValueError(f"{scan}: {stated.fault}. State its unit with `unit` or --unit.")
     if stated.is_angular:
