@@ -198,6 +198,7 @@ def test_text_and_empty_cells(tmp_path):
         (b"ncols 3\nnrows 1\n1 2 3\n", "is an Esri grid"),
         (b"1 two 3\n4 5 6\n", "line 1 has fewer than three numbers"),
         (b"a,b,c\n1,2,3\n", "line 1 names columns, but not x, y and z"),
+        (b"id,e,n,up,note\n1,2,3,4,\n", "line 1 names columns, but not x, y and z"),
         (b"x,y,z,z\n1,2,3,4\n", "names the column z twice"),
         (b"1;2;3\n1.234,5;2;3\n", "line 2 has '1.234,5' for x"),
         (b"1,234\t2.5\t3\n", "may group thousands"),

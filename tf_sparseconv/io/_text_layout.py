@@ -168,6 +168,7 @@ def _layout_from(
     )
     if twice := repeated(names):
         layout.fail(header_line or first_line, f"names the column {twice} twice")
+    widths = range(width, len(split_cells(first, separator)) + 1)  # its last cells may be empty
     # What looks like a point or a header must not be passed over as a title.
     for number, line in titles:
         cells = split_cells(line, separator)
@@ -180,7 +181,7 @@ def _layout_from(
             continue
         if len(cells) > 1 and (is_number(cells[0]) or _numbers_in(line, separator) > 1):
             layout.fail(number, f"has fewer than three numbers: {line.strip()[:60]!r}")
-        if header_line is None and len(_names_in(line, separator)) == width:
+        if header_line is None and len(_names_in(line, separator)) in widths:
             layout.fail(number, f"names columns, but not x, y and z: {line.strip()[:60]!r}")
     return layout
 
