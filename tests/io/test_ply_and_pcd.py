@@ -115,6 +115,12 @@ def test_text_with_more_values_than_properties(tmp_path):
         read(tmp_path / "a.ply", content.replace(b"1 2 3", b"0 1 2 3"))
 
 
+@pytest.mark.filterwarnings("error")
+def test_vertices_that_hold_only_a_list(tmp_path):
+    with pytest.raises(ValueError, match="a.ply: expected numbers named x, y and z"):
+        read(tmp_path / "a.ply", ply("ascii", vertex=(["list uchar int a"], [([1, 2],)])))
+
+
 def test_a_property_named_twice(tmp_path):
     vertices = ["float x", "float y", "float z", "float z"], [(1, 2, 3, 4)]
     with pytest.raises(ValueError, match="a.ply: has two properties named 'z'"):

@@ -62,8 +62,8 @@ class TextRows:
                 if len(cells) < row[-1]:
                     raise Fault(f"has a {self.element.name} with {len(cells)} of {row[-1]} values")
                 lines.append(b" ".join(cells[row[at]] for at in singles))
-        table = np.zeros((0, len(singles)))
-        if lines:
+        table = np.zeros((len(lines), len(singles)))
+        if table.size:
             table = np.loadtxt(lines, ndmin=2, comments=(" #", " {"))
         if table.shape != (len(lines), len(singles)):
             raise Fault(f"has rows that are not the {len(singles)} numbers that it declares")
