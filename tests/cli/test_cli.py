@@ -304,6 +304,8 @@ TRAIN = "--voxel-size 0.5 --output new.keras --classes"
         ("evaluate aerial a.laz --json b.las", "ends in .json"),
         ("info b.las", "not a .keras file"),
         ("predict aerial b.las new.las --keep 300", "a code from 0 to 255"),
+        ("predict aerial b.las new.las --keep 9 --reclassify 9", "both name the code 9"),
+        ("predict aerial b.las new.las --unit mile", "unit: expected metre, foot"),
         ("predict aerial b.las new.las --workers 2 --scheduler x", "not allowed with"),
         ("predict aerial b.las new.copc.laz", "Name it new.laz"),
         ("predict aerial b.las new.ply", "ends in .las or .laz"),
@@ -346,7 +348,7 @@ def test_a_failed_write_leaves_the_old_file(folder, tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     monkeypatch.setattr(_las_copy, "_copy_rest", fail)
-    assert predict(folder / "b.las", output) == 1
+    assert predict(folder / "b.las", output, "--overwrite") == 1
     assert list(tmp_path.iterdir()) == [output]
     assert output.read_bytes() == (folder / "a.laz").read_bytes()
 
@@ -358,6 +360,14 @@ def test_demo_needs_no_extra(tmp_path, monkeypatch, capsys):
         monkeypatch.setitem(sys.modules, module, None)
     assert run("demo", "--steps", 2) == 0
     assert "mean IoU" in capsys.readouterr().out
+
+
+def test_demo_replaces_no_picture_that_it_was_not_given(tmp_path, monkeypatch, aerial):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sc.scans, "train", lambda *_, **__: aerial)
+    (picture := tmp_path / "demo.png").write_bytes(b"mine")
+    assert run("demo") == 0
+    assert picture.read_bytes() == b"mine"
 
 
 def test_as_a_program(tmp_path):

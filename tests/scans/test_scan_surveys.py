@@ -11,6 +11,7 @@ from pathlib import Path
 
 import laspy
 import numpy as np
+import pyproj
 import pytest
 from helpers import ROOT, too_large_to_emulate
 from numpy.testing import assert_array_equal
@@ -90,7 +91,7 @@ def test_two_workers_of_which_one_is_killed_give_the_same_bytes(aerial, survey, 
     distributed = pytest.importorskip("distributed")
     for seed in range(4):
         write_scan(survey / "in" / f"{seed}.laz", seed, side=12)
-    write_las(survey / "in" / "odd.laz", scene(0, 12) | {"intensity": np.zeros(12**3, int)})
+    write_las(survey / "in" / "\udce9odd.laz", scene(0, 12) | {"intensity": np.zeros(12**3, int)})
     (survey / "in" / "bad.laz").write_bytes(b"no points here")
     assert run("predict", "aerial", "in", "alone", "--confidence") == 1
     capsys.readouterr()
@@ -109,9 +110,13 @@ def test_two_workers_of_which_one_is_killed_give_the_same_bytes(aerial, survey, 
             time.sleep(60)
 
         usual = _copies.copy_with
-        _copies.copy_with = lambda source, target, changes: usual(source, target, dying(changes))
+        _copies.copy_with = lambda a, b, changes, replace: usual(a, b, dying(changes), replace)
 
-    with sc.scans.local_workers(2) as client:
+    with sc.scans.local_workers(2, memory_limit="3GB", env={"A": "b"}) as client:
+        assert [each.memory_manager.memory_limit for each in client.cluster.workers.values()] == [
+            3e9
+        ] * 2
+        assert set(client.run(os.getenv, "A").values()) == {"b"}
         for nanny in client.cluster.workers.values():
             nanny.instantiate = lambda: distributed.utils.asyncio.sleep(0)  # it stays dead
         assert all(
@@ -132,7 +137,9 @@ def test_the_function_for_pdal_on_its_arrays(aerial):
     points, outs = scene(0, side=12), {}
     points["classification"][:50] = 9
     stage = json.loads((ROOT / "examples/pdal/pipeline.json").read_text())[1]
-    names = runpy.run_path(str(ROOT / stage["script"]), {"pdalargs": stage["pdalargs"]})
+    system = {"proj4": "", "compoundwkt": ""}
+    given = {"pdalargs": stage["pdalargs"], "spatialreference": {"srs": system}}
+    names = runpy.run_path(str(ROOT / stage["script"]), given)
     assert names[stage["function"]]({k.title().replace("_", ""): points[k] for k in points}, outs)
     assert_array_equal(outs["Classification"], aerial.predict(points, keep=[9]).codes)
 
@@ -145,7 +152,10 @@ def test_the_pdal_pipeline(aerial, tmp_path):
         pytest.skip(f"PDAL has no filters.python: install conda-forge's python-pdal for {version}")
     points = scene(0, side=20)
     points["classification"][:50] = 9
-    expected = aerial.predict(write_las(tmp_path / "scan.laz", points), keep=[9])
+    feet = points | {"z": points["z"] * 3937 / 1200}
+    expected = aerial.predict(
+        write_las(tmp_path / "scan.laz", feet, crs=pyproj.CRS("EPSG:26910+6360"))
+    )
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     environment["PDAL_DRIVER_PATH"] = str(plugins[0].parent)

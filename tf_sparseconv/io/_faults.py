@@ -1,21 +1,12 @@
-"""How the readers report a bad file, or a doubtful one."""
+"""How the readers report a bad file."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 
-class PointFileWarning(UserWarning):
-    """A file was read, but its values may be wrong."""
-
-
 class Fault(Exception):
     """What is wrong with a file, in words that follow its name. `parsing` adds the name."""
-
-
-def warn(path: Path, doubt: str) -> None:
-    warnings.warn(f"{path}: {doubt}", PointFileWarning, stacklevel=2)
 
 
 @contextlib.contextmanager
@@ -32,5 +23,6 @@ def parsing(path: Path, kind: str) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise
-        reason = str(error).rstrip(".") or type(error).__name__
+        # NumPy's advice about its own arguments is of no use to our caller.
+        reason = str(error).partition("; use `usecols`")[0].rstrip(".") or type(error).__name__
         raise ValueError(f"{path}: cannot be read as {kind}: {reason}.") from error
