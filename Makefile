@@ -1,16 +1,25 @@
-# The targets do their own set-up, in .venv. They need Python 3.10+ and a C++17 compiler.
+# The targets do their own set-up, in .venv. They need Python 3.10 to 3.14 and a C++17 compiler.
 SHELL := bash
 .SHELLFLAGS := -o pipefail -c
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+LOCK := requirements-lock.txt
+PIP_INSTALL := $(BIN)/pip install --constraint $(LOCK)
 PYTEST := -m pytest -n 2 --dist loadfile
 EMULATED_PYTHON := VENV=$(abspath $(VENV)) tests/cuda/on-emulated-gpu
 NATIVE := $(shell find cc ops ort -type f)
 FORMATTED := $(NATIVE) $(shell find tests examples -name '*.h' -o -name '*.c' -o -name '*.cc' -o -name '*.cuh')
 
-.PHONY: demo test test-slow test-emulated test-oldest-keras lint format docs benchmark gpu-check
-.PHONY: gpu-rehearsal fuzz fuzzers wheel release-check pythons-check bazel-check install
+# GPU code is slow to compile, so it is built only for a GPU that is here, or if these ask for it.
+TFSC_CUDA_ARCHITECTURES ?= $(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU '),native)
+TFSC_CUDA ?= $(if $(TFSC_CUDA_ARCHITECTURES),AUTO,OFF)
+SWITCHES := TFSC_CUDA="$(TFSC_CUDA)" TFSC_CUDA_ARCHITECTURES="$(TFSC_CUDA_ARCHITECTURES)"
+BUILD_SETTINGS := $(SWITCHES) TFSC_BUILD_DIR="$(CURDIR)/build/native"
+
+.PHONY: demo test test-slow test-emulated test-oldest-keras test-newest lint format docs lock
+.PHONY: benchmark gpu-check gpu-rehearsal fuzz fuzzers wheel release-check bazel-check
+.PHONY: install always
 
 demo: install
 	@echo "Running the demo."
@@ -33,21 +42,36 @@ test-emulated: install
 test-oldest-keras: install
 	$(BIN)/python -m release.oldest_keras $(PYTEST) tests/model
 
+# Installs as a user would today: with build isolation, and without the lock. It shares CMake's
+# files with `install`, so only what depends on Python or TensorFlow is compiled again.
+NEWEST_PYTHON ?= python3.14
+test-newest: $(BIN)/uv
+	$(BIN)/uv venv --clear --no-python-downloads --python $(NEWEST_PYTHON) build/newest
+	$(BUILD_SETTINGS) $(BIN)/uv pip install --no-cache --no-config --python build/newest \
+		".[io,dask,onnx,safetensors]"
+	build/newest/bin/tf-sparseconv info --check
+
+# One file serves every platform and Python. uv leaves the registry's address out of this format.
+lock: $(BIN)/uv
+	printf '%s\n' auditwheel patchelf uv | $(BIN)/uv pip compile --quiet --upgrade --no-annotate \
+		--universal --python-version 3.10 --custom-compile-command "make lock" -o $(LOCK) \
+		- pyproject.toml --extra io --extra test requirements-docs.txt requirements-lint.txt
+
 lint: install
-	$(BIN)/pip install -q -r requirements-lint.txt
+	$(PIP_INSTALL) -q -r requirements-lint.txt
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(FORMATTED)
 
 format: install
-	$(BIN)/pip install -q -r requirements-lint.txt
+	$(PIP_INSTALL) -q -r requirements-lint.txt
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(FORMATTED)
 
 # Zensical needs Python 3.11 or later. It reads the docstrings from the source, so needs no build.
 docs: $(VENV)/.tools
-	$(BIN)/pip install -q -r requirements-docs.txt
+	$(PIP_INSTALL) -q -r requirements-docs.txt
 	$(BIN)/zensical build --clean --strict
 
 wheel:
@@ -55,10 +79,6 @@ wheel:
 
 release-check: wheel
 	$(PYTHON) -m release.check
-
-PYTHONS ?= python3.12 python3.13
-pythons-check:
-	$(PYTHON) -m release.pythons $(PYTHONS)
 
 bazel-check: $(VENV)/.tools
 	$(BIN)/python -m release.bazel
@@ -90,15 +110,25 @@ install: $(VENV)/.installed
 PROGRESS := (Downloading|Using cached) .* MB\)|Installing collected packages|\[[0-9]+/[0-9]+\] .*
 WITH_PROGRESS = 2>&1 | tee $@.log | sed -nuE 's,^ *($(PROGRESS)).*,  \1,p' || { cat $@.log; exit 1; }
 
-$(VENV)/.tools:
-	@echo "Step 1 of 2: installing TensorFlow and the build tools in $(VENV)."
+$(BIN)/pip:
 	@$(PYTHON) -m venv $(VENV)
-	@$(BIN)/pip install "setuptools>=77" "tensorflow>=2.20" pybind11 cmake ninja $(WITH_PROGRESS)
+
+$(BIN)/uv: $(LOCK) | $(BIN)/pip
+	$(PIP_INSTALL) -q uv
 	@touch $@
 
+$(VENV)/.tools: $(LOCK) | $(BIN)/pip
+	@echo "Step 1 of 2: installing TensorFlow and the build tools in $(VENV)."
+	@$(PIP_INSTALL) cmake ninja pybind11 setuptools tensorflow $(WITH_PROGRESS)
+	@touch $@
+
+# It is written only when the switches change, which then causes a rebuild.
+$(VENV)/.switches: always | $(BIN)/pip
+	@echo '$(SWITCHES)' | cmp -s - $@ || echo '$(SWITCHES)' > $@
+
 # Without build isolation, TensorFlow is fetched once and rebuilds are incremental.
-$(VENV)/.installed: $(VENV)/.tools $(NATIVE) CMakeLists.txt cmake/* setup.py pyproject.toml
-	@echo "Step 2 of 2: compiling tf_sparseconv. The first build takes 5 to 10 minutes on two cores."
-	@PATH="$(BIN):$$PATH" TFSC_BUILD_DIR="$(CURDIR)/build/native" \
-		$(BIN)/pip install -v --no-build-isolation -e ".[io,test]" $(WITH_PROGRESS)
+$(VENV)/.installed: $(VENV)/.tools $(VENV)/.switches $(NATIVE) CMakeLists.txt cmake/* setup.py pyproject.toml
+	@echo "Step 2 of 2: compiling tf_sparseconv. The first build takes some minutes."
+	@PATH="$(BIN):$$PATH" $(BUILD_SETTINGS) \
+		$(PIP_INSTALL) -v --no-build-isolation -e ".[io,test]" $(WITH_PROGRESS)
 	@touch $@

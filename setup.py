@@ -26,8 +26,11 @@ print(json.dumps({
 
 
 def tensorflow_of(python: str) -> dict[str, Any]:
-    printed = subprocess.check_output([python, "-c", DESCRIBE_TENSORFLOW], text=True)
-    return json.loads(printed.splitlines()[-1])
+    done = subprocess.run([python, "-c", DESCRIBE_TENSORFLOW], capture_output=True, text=True)
+    if done.returncode:
+        reason = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        sys.exit(f"error: the build needs TensorFlow, which {python} cannot import: {reason}")
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def minor_of(tensorflow: dict[str, Any]) -> int:
@@ -70,7 +73,12 @@ class CMakeBuild(build_ext):
 
 
 setup(
-    install_requires=[tensorflow_requirement(), "keras>=3.10,<4", "numpy"],
+    install_requires=[
+        tensorflow_requirement(),
+        "keras>=3.10,<4",
+        "numpy<2.6",  # TensorFlow 2.22.1 allows 2.6, but cannot be imported with it
+        "rich",
+    ],
     ext_modules=[Extension("tf_sparseconv._native", sources=[])],
     cmdclass={"build_ext": CMakeBuild},
 )

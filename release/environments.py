@@ -1,6 +1,7 @@
 """Virtual environments, and running commands in them."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,9 +16,9 @@ def run(*command: str | Path, cwd: Path = ROOT, **variables: str) -> None:
     subprocess.run(command, check=True, cwd=cwd, env={**os.environ, **variables})
 
 
-def create(folder: Path, python: str = sys.executable) -> Path:
+def create(folder: Path) -> Path:
     """Gives the environment's Python."""
-    run(python, "-m", "venv", folder)
+    run(sys.executable, "-m", "venv", folder)
     return folder / "bin" / "python"
 
 
@@ -29,13 +30,15 @@ def tensorflow_pythons() -> dict[str, Path]:
     """A Python for each supported TensorFlow that exists for the running one."""
     listing = [sys.executable, "-m", "pip", "index", "versions", "tensorflow"]
     offered = subprocess.check_output(listing, text=True)
+    # The lock has only one TensorFlow, so these go by what the package allows.
+    (numpy,) = re.findall(r'"(numpy.*?)"', (ROOT / "setup.py").read_text())
     pythons = {}
     for version in TENSORFLOW_VERSIONS:
         if f" {version}." not in offered:
             print(f"There is no TensorFlow {version} for this Python, so it is left out.")
             continue
         pythons[version] = create(WORK / sys.implementation.cache_tag / version)
-        pip(pythons[version], "install", "--no-compile", f"tensorflow=={version}.*")
+        pip(pythons[version], "install", "--no-compile", f"tensorflow=={version}.*", numpy)
     if not pythons:
         sys.exit(f"None of TensorFlow {', '.join(TENSORFLOW_VERSIONS)} exists for this Python.")
     return pythons

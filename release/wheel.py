@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .environments import ROOT, WORK, create, pip, run, tensorflow_pythons
 
-TOOLS = ("setuptools>=77", "pybind11", "cmake", "ninja", "build", "auditwheel", "patchelf")
+TOOLS = ("setuptools", "pybind11", "cmake", "ninja", "build", "auditwheel", "patchelf")
 
 
 def _cuda_12_compiler() -> str:
@@ -26,17 +26,16 @@ def _cuda_12_compiler() -> str:
     return str(fetched)
 
 
-def build(python: Path, source: Path, dist: Path, *options: str, **variables: str) -> None:
-    """Runs `python -m build` with these options. That Python must have the `TOOLS`."""
+def _build(python: Path, **variables: str) -> None:
+    dist = ROOT / "dist"
     variables["PATH"] = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     with tempfile.TemporaryDirectory() as name:
         draft = Path(name)
-        command = "-m", "build", "--no-isolation", "-x", *options, "-o", name
-        run(python, *command, cwd=source, **variables)
+        run(python, "-m", "build", "--no-isolation", "-x", "-o", name, **variables)
         dist.mkdir(parents=True, exist_ok=True)
         repair = ["repair", "--exclude", "libtensorflow_framework.so.2", "--wheel-dir", str(dist)]
         for wheel in draft.glob("*.whl"):
-            run(python, "-m", "auditwheel", *repair, wheel, cwd=source, **variables)
+            run(python, "-m", "auditwheel", *repair, wheel, **variables)
         for sdist in draft.glob("*.tar.gz"):
             shutil.copy(sdist, dist)
 
@@ -44,14 +43,14 @@ def build(python: Path, source: Path, dist: Path, *options: str, **variables: st
 def main() -> None:
     nvcc = _cuda_12_compiler()
     python = create(WORK / sys.implementation.cache_tag / "tools")
-    pip(python, "install", *TOOLS)
+    pip(python, "install", "--constraint", "requirements-lock.txt", *TOOLS)
     variables = {
         "CUDACXX": nvcc,
         "CUDAHOSTCXX": shutil.which(os.environ.get("CXX", "c++")) or "",  # not conda's own
         "TFSC_CUDA": "ON",
         "TFSC_PYTHONS": os.pathsep.join(map(str, tensorflow_pythons().values())),
     }
-    build(python, ROOT, ROOT / "dist", **variables)
+    _build(python, **variables)
 
 
 if __name__ == "__main__":

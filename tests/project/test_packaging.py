@@ -1,11 +1,18 @@
-"""What of `make release-check` is quick: the choice of library, and the sdist's contents."""
+"""The choice of library, the sdist's contents, and what the package declares that it needs."""
 
+import ast
+import re
 import subprocess
 import sys
 import tarfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tf_sparseconv import _library
 
@@ -40,3 +47,70 @@ def test_the_sdist_has_every_source_and_nothing_built(tmp_path):
     sources |= {"tf_sparseconv/scans/aerial.keras"}
     assert sources - packed == set()
     assert [name for name in packed if name.endswith((".so", ".json"))] == []
+
+
+def declared(*extras: str) -> set[str]:
+    """What pip installs with these extras. `laspy[lazrs]` counts as both names."""
+    return {
+        canonicalize_name(name)
+        for each in map(Requirement, metadata.requires("tf-sparseconv") or ())
+        if not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in extras)
+        for name in (each.name.removesuffix("-cpu"), *each.extras)
+    }
+
+
+def imports(path: Path) -> Iterator[tuple[str, bool]]:
+    """Each module, and whether it is asked for through `require`, which names the extra."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        match node:
+            case ast.Import(names):
+                yield from ((each.name, False) for each in names)
+            case ast.ImportFrom(str(module), level=0):
+                yield module, False
+            case ast.Call(ast.Name("require"), [ast.Constant(str(module)), *_]):
+                yield module, True
+
+
+def test_all_that_the_package_imports_is_declared() -> None:
+    always = declared()
+    optional = declared(*{*metadata.metadata("tf-sparseconv").get_all("Provides-Extra")} - {"test"})
+    distributions = {"lzf": "python-neo-lzf"}
+    found, missing = set(), set()
+    for path in (ROOT / "tf_sparseconv").rglob("*.py"):
+        for module, is_optional in imports(path):
+            package = module.partition(".")[0]
+            if package not in sys.stdlib_module_names:
+                found.add(package)
+                # These files are imported only once `require` has found the extra `onnx`.
+                allowed = declared("onnx") if path.name.startswith("onnx_") else always
+                if distributions.get(package, package) not in (
+                    optional if is_optional else allowed
+                ):
+                    missing.add((path.name, package))
+    assert found > {"tensorflow", "laspy"}
+    assert missing == set()
+
+
+def test_the_lock_pins_all_that_make_installs() -> None:
+    def requirements(file: str) -> list[Requirement]:
+        lines = (ROOT / file).read_text().splitlines()
+        return [Requirement(line) for line in lines if not line.startswith("#")]
+
+    tools = requirements("requirements-docs.txt") + requirements("requirements-lint.txt")
+    wanted = declared("io", "test") | {each.name for each in tools}
+    pinned = {each.name for each in requirements("requirements-lock.txt") if each.specifier}
+    assert wanted - pinned == set(), "Run `make lock`."
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [("raise AttributeError('no names')", "no names"), ("import os; os._exit(3)", "status 3")],
+)
+def test_the_build_says_in_one_line_that_tensorflow_is_broken(
+    tmp_path: Path, code: str, reason: str
+) -> None:
+    (tmp_path / "tensorflow.py").write_text(code)
+    command = [sys.executable, ROOT / "setup.py", "--version"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert re.fullmatch(f"error: the build needs TensorFlow, .*{reason}\n", done.stderr)
