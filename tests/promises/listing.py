@@ -1,8 +1,12 @@
-"""The public API and the op definitions, a line each. Run this file to list what has been added."""
+"""The public API and the op definitions, a line each. Run this file to list them as they now are.
+
+Its arguments are the names in api.txt that may break. docs/contributing.md says when one may.
+"""
 
 import argparse
 import ast
 import inspect
+import sys
 from pathlib import Path
 
 import keras
@@ -138,15 +142,17 @@ def listed(file):
     return dict(line.partition(" ")[::2] for line in (FOLDER / file).read_text().splitlines())
 
 
-def broken(file):
+def broken(file, meant=()):
+    """Stored files hold the names of ops and saved classes, so no break of those is `meant`."""
     describe, still_works = LISTINGS[file]
-    now = describe()
-    return [n for n, old in listed(file).items() if n not in now or not still_works(old, now[n])]
+    now, excused = describe(), {name for name in meant if name.startswith(("sc.", "command:"))}
+    before = {name: old for name, old in listed(file).items() if name not in excused}
+    return [n for n, old in before.items() if n not in now or not still_works(old, now[n])]
 
 
 if __name__ == "__main__":
     for file, (describe, _) in LISTINGS.items():
-        if names := broken(file):
-            raise SystemExit(f"These have changed incompatibly: {names}")
+        if names := broken(file, sys.argv[1:]):
+            raise SystemExit(f"These have changed incompatibly: {names}. See docs/contributing.md.")
         lines = [f"{name} {text}".rstrip() + "\n" for name, text in sorted(describe().items())]
         (FOLDER / file).write_text("".join(lines))

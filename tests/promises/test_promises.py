@@ -17,6 +17,13 @@ def test_everything_is_listed(file):
     assert listing.LISTINGS[file][0]() == listing.listed(file), "Run tests/promises/listing.py."
 
 
+def test_a_break_can_be_meant_unless_stored_files_hold_the_name(monkeypatch):
+    gone = {"sc.gone": "", "command:gone": "()", "saved:tf_sparseconv>Gone": "", "TfscGone": ""}
+    monkeypatch.setattr(listing, "listed", lambda file: gone)
+    assert listing.broken("api.txt") == [*gone]
+    assert listing.broken("api.txt", meant=gone) == ["saved:tf_sparseconv>Gone", "TfscGone"]
+
+
 @pytest.mark.parametrize(
     ("new", "works"),
     [
