@@ -49,7 +49,7 @@ test-newest: $(BIN)/uv
 	$(BIN)/uv venv --clear --no-python-downloads --python $(NEWEST_PYTHON) build/newest
 	$(BUILD_SETTINGS) $(BIN)/uv pip install --no-cache --no-config --python build/newest \
 		".[io,dask,onnx,safetensors]"
-	build/newest/bin/tf-sparseconv info --check
+	cd build/newest && bin/tf-sparseconv info --check && bin/tf-sparseconv demo --steps 3
 
 # One file serves every platform and Python. uv leaves the registry's address out of this format.
 lock: $(BIN)/uv

@@ -82,10 +82,9 @@ def test_all_that_the_package_imports_is_declared() -> None:
             if package not in sys.stdlib_module_names:
                 found.add(package)
                 # These files are imported only once `require` has found the extra `onnx`.
-                allowed = declared("onnx") if path.name.startswith("onnx_") else always
-                if distributions.get(package, package) not in (
-                    optional if is_optional else allowed
-                ):
+                present = declared("onnx") if path.name.startswith("onnx_") else always
+                allowed = optional if is_optional else present
+                if distributions.get(package, canonicalize_name(package)) not in allowed:
                     missing.add((path.name, package))
     assert found > {"tensorflow", "laspy"}
     assert missing == set()
