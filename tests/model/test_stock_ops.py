@@ -20,6 +20,8 @@ GIVE_PLAIN_ROWS = {
     *("gcd", "isin", "kron", "median", "nanmedian", "nanpercentile", "nanquantile", "percentile"),
     *("quantile", "rfft", "signbit", "tile", "view", "multi_hot"),
 }
+if keras.__version__.startswith("3.12."):  # the last for Python 3.10
+    GIVE_PLAIN_ROWS.add("logaddexp2")  # it converts its operands to plain tensors
 # A matrix is no operand for these.
 NOT_FOR_ROWS = {"column_stack", "dstack", "hstack", "vstack", "unravel_index", "empty_like"}
 
