@@ -31,11 +31,11 @@ def _build(python: Path, **variables: str) -> None:
     variables["PATH"] = os.pathsep.join([str(python.parent), os.environ["PATH"]])
     with tempfile.TemporaryDirectory() as name:
         draft = Path(name)
-        run(python, "-m", "build", "--no-isolation", "-x", "-o", name, **variables)
+        run(python, "-m", "build", "--no-isolation", "-x", "-o", name, cwd=ROOT, **variables)
         dist.mkdir(parents=True, exist_ok=True)
         repair = ["repair", "--exclude", "libtensorflow_framework.so.2", "--wheel-dir", str(dist)]
         for wheel in draft.glob("*.whl"):
-            run(python, "-m", "auditwheel", *repair, wheel, **variables)
+            run(python, "-m", "auditwheel", *repair, wheel, cwd=ROOT, **variables)
         for sdist in draft.glob("*.tar.gz"):
             shutil.copy(sdist, dist)
 
