@@ -23,7 +23,7 @@ BUILD_SETTINGS := $(SWITCHES) TFSC_BUILD_DIR="$(CURDIR)/build/native"
 
 demo: install
 	@echo "Running the demo."
-	@$(BIN)/tf-sparseconv demo
+	@$(BIN)/tf-sparseconv demo --plot demo.png
 
 # Each test is in exactly one of these two, unless it is `large`. tests/conftest.py says which.
 test: install
