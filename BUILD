@@ -5,7 +5,7 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "core",
     srcs = glob(["cc/core/*.cc", "cc/cpu/**/*.cc", "cc/operations/*.cc"]),
-    hdrs = glob(["cc/*.h", "cc/core/*.h", "cc/cpu/**/*.h", "cc/operations/*.h"]),
+    hdrs = glob(["cc/*.h", "cc/core/**/*.h", "cc/cpu/**/*.h", "cc/operations/*.h"]),
     textual_hdrs = glob(["cc/cpu/**/*.inc"]),
     copts = ["-std=c++17", "-O3", "-ffp-contract=fast"],
     linkopts = ["-pthread"],

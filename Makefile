@@ -9,7 +9,7 @@ PIP_INSTALL := $(BIN)/pip install --constraint $(LOCK)
 PYTEST := -m pytest -n 2 --dist loadfile
 EMULATED_PYTHON := VENV=$(abspath $(VENV)) tests/cuda/on-emulated-gpu
 NATIVE := $(shell find cc ops ort -type f)
-FORMATTED := $(NATIVE) $(shell find tests examples -name '*.h' -o -name '*.c' -o -name '*.cc' -o -name '*.cuh')
+FORMATTED := $(NATIVE) $(shell find tests examples benchmarks -name '*.h' -o -name '*.c' -o -name '*.cc' -o -name '*.cu*')
 
 # GPU code is slow to compile, so it is built only for a GPU that is here, or if these ask for it.
 TFSC_CUDA_ARCHITECTURES ?= $(if $(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU '),native)

@@ -215,8 +215,10 @@ void GeluGradient(Backend& backend, const Input& features, const Input& output_g
 // Attention. docs/attention.md has the rules.
 
 struct Ordering {
-  int64_t curve;       // 0 to 3: z, z-trans, hilbert, hilbert-trans
-  int64_t depth = -1;  // bits for each axis; -1 for the fewest that hold the largest cell + margin
+  int64_t curve;  // 0 to 3: z, z-trans, hilbert, hilbert-trans
+  // The bits for each axis. -1 means the fewest that hold the largest cell plus the margin. For
+  // patches, -2 means the same for each batch item by itself.
+  int64_t depth = -1;
   int64_t margin = 0;
 };
 

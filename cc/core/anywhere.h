@@ -1,6 +1,7 @@
 // For algorithms that are written once, as templates over the back end.
 //
-// Each back end's `algorithms` header gives them ForEach, FindFirst, ExclusiveSum and SortPairs.
+// Each back end's `algorithms` header gives them ForEach, ForEachCell, FindFirst, ExclusiveSum and
+// SortPairs. FindFirst may test an index twice.
 #pragma once
 
 #include "cc/core/array.h"
@@ -45,19 +46,25 @@ TFSC_ANYWHERE inline void LowerTo(SharedWord* word, SharedWord value) {
 #endif
 }
 
-// How many of `count` ascending values are below `bound`.
-template <class T>
-TFSC_ANYWHERE int64_t CountBelow(const T* values, int64_t count, T bound) {
+// The first i below `count` for which before(i) is false, given that all later ones are too.
+template <class Before>
+TFSC_ANYWHERE int64_t PartitionPoint(int64_t count, const Before& before) {
   int64_t low = 0;
   for (int64_t high = count; low < high;) {
     const int64_t middle = (low + high) >> 1;
-    if (values[middle] < bound) {
+    if (before(middle)) {
       low = middle + 1;
     } else {
       high = middle;
     }
   }
   return low;
+}
+
+// How many of `count` ascending values are below `bound`.
+template <class T>
+TFSC_ANYWHERE int64_t CountBelow(const T* values, int64_t count, T bound) {
+  return PartitionPoint(count, [=](int64_t i) { return values[i] < bound; });
 }
 
 // Which of `ranges` ranges holds `place`.

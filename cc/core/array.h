@@ -72,7 +72,13 @@ inline constexpr FloatType WideType(FloatType type) {
   return type == FloatType::kFloat64 ? type : FloatType::kFloat32;
 }
 
-inline int BitLength(int64_t value) { return value == 0 ? 0 : 64 - __builtin_clzll(value); }
+TFSC_ANYWHERE inline int BitLength(int64_t value) {
+#ifdef __CUDA_ARCH__
+  return 64 - __clzll(value);
+#else
+  return value == 0 ? 0 : 64 - __builtin_clzll(value);
+#endif
+}
 
 inline constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {
   return (value + divisor - 1) / divisor;

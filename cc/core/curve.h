@@ -15,17 +15,28 @@ struct Curve {
   int depth;  // at most 32, with rank * depth at most 128
   bool hilbert;
   bool exchanges_axes;  // the first two
+  // If there are `items`, each has the least depth that holds it, with `margin` above its largest
+  // cell. `depth` is then the greatest of those.
+  int64_t items = 0, margin = 0;
+
+  // What decides the depth of cells from `low` to `high`.
+  static TFSC_ANYWHERE int64_t Magnitude(int64_t low, int64_t high, int64_t margin) {
+    return std::max(std::max<int64_t>(high, 0) + margin, ~low);
+  }
+  static TFSC_ANYWHERE int LeastDepth(int64_t magnitude, bool has_negatives) {
+    return std::min(BitLength(magnitude) + has_negatives, 32);
+  }
 
   TFSC_ANYWHERE int bits() const { return rank * depth; }
   // How many int32 values a code takes, besides the batch index.
   TFSC_ANYWHERE int words() const { return bits() <= kWordBits ? 1 : CeilDiv(bits(), kWordBits); }
 
-  TFSC_ANYWHERE Key128 Place(const int32_t* cell) const {
+  TFSC_ANYWHERE Key128 Place(const int32_t* cell, int own_depth) const {
     uint32_t axes[kMaxRank] = {};
     for (int d = 0; d < rank; ++d) axes[d] = cell[1 + (exchanges_axes && d < 2 ? 1 - d : d)];
     Key128 place = 0;
     uint32_t parity = 0;
-    for (int j = depth - 1; j >= 0; --j) {
+    for (int j = own_depth - 1; j >= 0; --j) {
       const uint32_t lower = (uint32_t{1} << j) - 1;
       uint32_t digit = 0;
       for (int d = 0; d < rank; ++d) {
@@ -44,17 +55,14 @@ struct Curve {
   }
 
   // It must fit.
-  TFSC_ANYWHERE void Write(const int32_t* cells, int64_t row, int64_t* codes) const {
-    const int32_t* const cell = cells + row * (1 + rank);
-    codes[row] = static_cast<int64_t>(Key128(cell[0]) << bits() | Place(cell));
+  TFSC_ANYWHERE void Write(const int32_t* cell, int own_depth, int64_t* code) const {
+    *code = static_cast<int64_t>(Key128(cell[0]) << bits() | Place(cell, own_depth));
   }
 
   // As a row of coordinates, which sorts as the code does.
-  TFSC_ANYWHERE void Write(const int32_t* cells, int64_t row, int32_t* codes) const {
-    const int32_t* const cell = cells + row * (1 + rank);
-    int32_t* const code = codes + row * (1 + words());
+  TFSC_ANYWHERE void Write(const int32_t* cell, int own_depth, int32_t* code) const {
     code[0] = cell[0];
-    Key128 place = Place(cell);
+    Key128 place = Place(cell, own_depth);
     for (int w = words(); w > 0; --w, place >>= kWordBits) code[w] = place & ((1 << kWordBits) - 1);
   }
 };

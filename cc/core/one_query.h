@@ -93,6 +93,7 @@ struct SearchView {
   // The greatest distance that counts.
   TFSC_ANYWHERE T Bound(int64_t query) const {
     const T reach = Reach(query);
+    if (reach == T(INFINITY)) return reach;  // which also holds the distances that overflow
     return includes_radius ? reach : reach == 0 ? T{-1} : std::nextafter(reach, T{0});
   }
 

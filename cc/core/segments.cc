@@ -15,45 +15,52 @@ const Lists& RowsByItem(Backend& backend, Manager& manager, const Stride& stride
   return manager.BatchMap(backend, stride)->GetLists(backend, /*reverse=*/true);
 }
 
+Memo::Key KeyOf(const Curve& curve) {
+  return {curve.depth, curve.hilbert, curve.exchanges_axes, curve.items, curve.margin};
+}
+
 // The rows in the curve's order; empty if they are in it.
 Array<int32_t> OrderAlong(Backend& backend, Manager& manager, const Stride& stride,
                           const Curve& curve) {
-  const Memo::Key which{curve.depth, curve.hilbert, curve.exchanges_axes};
-  return *manager.memo().Get<Array<int32_t>>(MakeKey(Cached::kOrder, stride, which), {}, [&] {
-    const auto set = manager.Set(backend, stride);
-    const Array<int32_t> codes(backend, set->size * (1 + curve.words()));
-    backend.CurveCodes(curve, set->sorted_cells, nullptr, codes.data());
-    const Stride unit(curve.words(), 1);
-    const auto sorted = backend.MakeSet(codes, unit, RowOrder::kFirstAppearance).set->sorted_rows;
-    if (sorted.empty() || set->sorted_rows.empty()) {
-      return std::make_shared<Array<int32_t>>(sorted.empty() ? set->sorted_rows : sorted);
-    }
-    const auto rows = std::make_shared<Array<int32_t>>(backend, set->size);
-    backend.GatherRows(set->sorted_rows.data(), sizeof(int32_t), sorted, rows->data());
-    return rows;
-  });
+  return *manager.memo().Get<Array<int32_t>>(
+      MakeKey(Cached::kOrder, stride, KeyOf(curve)), {}, [&] {
+        const auto set = manager.Set(backend, stride);
+        const Array<int32_t> codes(backend, set->size * (1 + curve.words()));
+        backend.CurveCodes(curve, set->sorted_cells, nullptr, codes.data());
+        const Stride unit(curve.words(), 1);
+        const auto sorted =
+            backend.MakeSet(codes, unit, RowOrder::kFirstAppearance).set->sorted_rows;
+        if (sorted.empty() || set->sorted_rows.empty()) {
+          return std::make_shared<Array<int32_t>>(sorted.empty() ? set->sorted_rows : sorted);
+        }
+        const auto rows = std::make_shared<Array<int32_t>>(backend, set->size);
+        backend.GatherRows(set->sorted_rows.data(), sizeof(int32_t), sorted, rows->data());
+        return rows;
+      });
 }
 
 }  // namespace
 
 Curve CurveRule::For(const CoordinateSet& set) const {
-  Require(depth >= -1 && depth <= 32, "depth: expected 0 to 32, but got ", depth, ".");
+  Require(depth >= -2 && depth <= 32, "depth: expected 0 to 32, but got ", depth, ".");
   Require(margin >= 0 && margin <= kInt32Max, "margin: must be an int32 that is not negative.");
   int64_t low = 0, high = 0;
   for (int c = 1; c < set.columns() && set.size > 0; ++c) {
     low = std::min(low, set.box.low[c]);
     high = std::max(high, set.box.high[c]);
   }
-  const auto least_for = [=](int64_t top) {
-    return low < 0 ? 1 + BitLength(std::max(top, ~low)) : BitLength(top);
-  };
-  Require(depth == -1 || depth >= least_for(high), "depth: is ", depth, ", but cells from ", low,
-          " to ", high, " need ", least_for(high), ".");
-  const int chosen = depth == -1 ? std::min(least_for(high + margin), 32) : depth;
+  const int least = Curve::LeastDepth(Curve::Magnitude(low, high, 0), low < 0);
+  Require(depth < 0 || depth >= least, "depth: is ", depth, ", but cells from ", low, " to ", high,
+          " need ", least, ".");
+  const int chosen =
+      depth < 0 ? Curve::LeastDepth(Curve::Magnitude(low, high, margin), low < 0) : depth;
   Require(set.rank() * chosen + BitLength(set.box.high[0]) <= 128, "depth: ", set.rank(),
           " axes of ", chosen, " bits each need codes of more than 128 bits. Move the cloud to ",
           "the origin, or use larger voxels.");
-  return {set.rank(), chosen, hilbert, exchanges_axes && set.rank() > 1};
+  const Curve curve{set.rank(), chosen, hilbert, exchanges_axes && set.rank() > 1};
+  // The Z-order is the same at any depth.
+  if (depth != -2 || !hilbert || set.size == 0 || set.box.low[0] == set.box.high[0]) return curve;
+  return {curve.rank, chosen, hilbert, curve.exchanges_axes, set.box.high[0] + 1, margin};
 }
 
 Segments::Segments(Backend& backend, const std::vector<Span>& spans, Array<int32_t> rows)
@@ -85,27 +92,29 @@ std::shared_ptr<Segments> Segments::Patches(Backend& backend, Manager& manager,
           ".");
   const auto set = manager.Set(backend, stride);
   const Curve curve = rule.For(*set);
-  const Memo::Key which{curve.depth, curve.hilbert, curve.exchanges_axes, size, shrink};
-  return manager.memo().Get<Segments>(MakeKey(Cached::kPatches, stride, which), {}, [&] {
-    const auto items =
-        manager.memo().Get<std::vector<int64_t>>(MakeKey(Cached::kItemSplits, stride), {}, [&] {
-          return std::make_shared<std::vector<int64_t>>(
-              SplitsOnHost(backend, RowsByItem(backend, manager, stride)));
-        });
-    const std::vector<int64_t>& splits = *items;
-    for (size_t i = 1; shrink && i < splits.size(); ++i) {
-      if (splits[i] > splits[i - 1]) size = std::min(size, splits[i] - splits[i - 1]);
-    }
-    std::vector<Span> spans;
-    for (size_t i = 1; i < splits.size(); ++i) {
-      for (int64_t begin = splits[i - 1]; begin < splits[i]; begin += size) {
-        const int64_t end = std::min(begin + size, splits[i]);
-        const int64_t first_key = std::max(splits[i - 1], end - size);
-        spans.push_back({int32_t(first_key), int32_t(begin), int32_t(end)});
-      }
-    }
-    return std::make_shared<Segments>(backend, spans, OrderAlong(backend, manager, stride, curve));
-  });
+  const Memo::Key cut{size, shrink};
+  return manager.memo().Get<Segments>(
+      MakeKey(Cached::kPatches, stride, KeyOf(curve), cut), {}, [&] {
+        const auto items =
+            manager.memo().Get<std::vector<int64_t>>(MakeKey(Cached::kItemSplits, stride), {}, [&] {
+              return std::make_shared<std::vector<int64_t>>(
+                  SplitsOnHost(backend, RowsByItem(backend, manager, stride)));
+            });
+        const std::vector<int64_t>& splits = *items;
+        for (size_t i = 1; shrink && i < splits.size(); ++i) {
+          if (splits[i] > splits[i - 1]) size = std::min(size, splits[i] - splits[i - 1]);
+        }
+        std::vector<Span> spans;
+        for (size_t i = 1; i < splits.size(); ++i) {
+          for (int64_t begin = splits[i - 1]; begin < splits[i]; begin += size) {
+            const int64_t end = std::min(begin + size, splits[i]);
+            const int64_t first_key = std::max(splits[i - 1], end - size);
+            spans.push_back({int32_t(first_key), int32_t(begin), int32_t(end)});
+          }
+        }
+        return std::make_shared<Segments>(backend, spans,
+                                          OrderAlong(backend, manager, stride, curve));
+      });
 }
 
 std::shared_ptr<Segments> Segments::Windows(Backend& backend, Manager& manager,

@@ -13,7 +13,7 @@ namespace tfsc {
 struct CurveRule {
   bool hilbert;
   bool exchanges_axes;
-  int64_t depth;   // -1 for the least that holds the set
+  int64_t depth;   // -1 for the least that holds the set, and -2 for that of each item
   int64_t margin;  // that the least depth leaves above the largest cell
 
   Curve For(const CoordinateSet& set) const;

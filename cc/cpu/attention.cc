@@ -1,5 +1,4 @@
 // Shares attention among threads. Each value is one task's work, so the bits never change.
-#include "cc/core/curve.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/memory.h"
 
@@ -74,15 +73,6 @@ void CpuBackend::AttendBackward(const Attention& job, const AttentionGradient& g
       kernels.AttendBackward(job, gradient, job.spans + piece.first, piece.last - piece.first + 1,
                              head, at);
     });
-  });
-}
-
-void CpuBackend::CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
-                            int32_t* words) {
-  ForRanges(cells.size() / (1 + curve.rank), kLightRows / 4, [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) {
-      codes ? curve.Write(cells.data(), row, codes) : curve.Write(cells.data(), row, words);
-    }
   });
 }
 

@@ -2,14 +2,15 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 
-#include "cc/core/backend.h"
+#include "cc/core/any_backend.h"
 #include "cc/cpu/instruction_set.h"
 #include "cc/cpu/thread_pool.h"
 
 namespace tfsc::cpu {
 
-class CpuBackend final : public Backend {
+class CpuBackend final : public AnyBackend<CpuBackend> {
  public:
   CpuBackend(Allocator& allocator, ThreadPool& pool,
              const InstructionSet& instruction_set = DefaultInstructionSet())
@@ -20,12 +21,7 @@ class CpuBackend final : public Backend {
   std::shared_ptr<void> Allocate(size_t bytes) override;
   void Copy(const void* from, size_t bytes, void* to) override;
   void CopyFromHost(const void* host, size_t bytes, void* to) override;
-
-  // checks.cc
-  Array<int32_t> CheckedIndices(IntView values, const IndexRule& rule) override;
-  Array<int64_t> CheckedRowSplits(const int64_t* row_splits, int64_t count, int64_t entries,
-                                  const char* name) override;
-  int64_t CheckCoordinates(const Array<int32_t>& coordinates, const Stride& stride) override;
+  void Fill(void* to, int byte, size_t bytes) { std::memset(to, byte, bytes); }
 
   // sets.cc
   MergedSet MakeSet(const Array<int32_t>& coordinates, const Stride& stride,
@@ -34,13 +30,6 @@ class CpuBackend final : public Backend {
                       bool containing) override;
   Array<int32_t> Reach(const CoordinateSet& set, const Offsets& steps, const Stride& stride,
                        const std::vector<int64_t>& shape) override;
-  Array<int32_t> BatchIndices(const CoordinateSet& set) override;
-
-  // points.cc
-  Array<int32_t> Quantize(const Array<double>& positions, const Array<int32_t>& batch_index,
-                          const std::vector<double>& voxel_size) override;
-  void CornerWeights(const Array<double>& positions, const std::vector<double>& voxel_size,
-                     const Stride& stride, FloatType type, void* weights) override;
 
   // match.cc
   std::shared_ptr<const ConvPlan> Match(const CoordinateSet& in, const CoordinateSet& out,
@@ -57,14 +46,9 @@ class CpuBackend final : public Backend {
   Lists Invert(const Lists& lists) override;
   Array<int32_t> Tabulate(const Lists& lists, const Array<int32_t>& rows, int64_t width) override;
 
-  // arrays.cc
+  // range_sums.cc
   void SumRanges(NumberType type, const void* values, const Array<int64_t>& row_splits,
                  void* sums) override;
-  void Reciprocals(FloatType type, const void* divisors, const int64_t* row_splits, int64_t count,
-                   void* reciprocals) override;
-  void GatherRows(const void* from, int64_t row_bytes, const Array<int32_t>& rows,
-                  void* to) override;
-  void WidenIndices(const Array<int32_t>& indices, int64_t* to) override;
 
   // convolution.cc
   void Convolve(const Convolution& conv, void* output) override;
@@ -96,8 +80,6 @@ class CpuBackend final : public Backend {
             void* output) override;
 
   // attention.cc
-  void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
-                  int32_t* words) override;
   void Attend(const Attention& attention, void* output, void* log_sums) override;
   void AttendBackward(const Attention& attention, const AttentionGradient& gradient) override;
 

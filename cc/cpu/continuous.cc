@@ -1,5 +1,5 @@
 // Shares a continuous convolution's tiles among threads.
-#include "cc/core/placing.h"
+#include "cc/core/filter_coordinates.h"
 #include "cc/cpu/algorithms.h"
 #include "cc/cpu/memory.h"
 

@@ -1,5 +1,5 @@
 // Shares a neighbour search among threads, in packets of queries that lie side by side.
-#include "cc/core/searching.h"
+#include "cc/core/find_neighbors.h"
 #include "cc/cpu/algorithms.h"
 #include "cc/cpu/memory.h"
 

@@ -201,10 +201,4 @@ Array<int32_t> CpuBackend::Reach(const CoordinateSet& set, const Offsets& steps,
   return reached;
 }
 
-Array<int32_t> CpuBackend::BatchIndices(const CoordinateSet& set) {
-  const Array<int32_t> indices(*this, set.size);
-  for (int64_t row = 0; row < set.size; ++row) indices[row] = set.coordinates[row * set.columns()];
-  return indices;
-}
-
 }  // namespace tfsc::cpu

@@ -29,21 +29,6 @@ T Last(const CudaBackend& backend, const Array<T>& values) {
   return backend.Download(values.data() + values.size() - 1, 1)[0];
 }
 
-// The first i below `count` for which before(i) is false, given that all later ones are too.
-template <class Before>
-__device__ int64_t PartitionPoint(int64_t count, const Before& before) {
-  int64_t low = 0;
-  for (int64_t high = count; low < high;) {
-    const int64_t middle = (low + high) >> 1;
-    if (before(middle)) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 // The first i below `count` for which is_fault(i), or -1. Calls it for all, and waits.
 template <class Predicate>
 int64_t FindFirst(CudaBackend& backend, int64_t count, const Predicate& is_fault) {

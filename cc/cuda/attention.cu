@@ -5,7 +5,6 @@
 
 #include <limits>
 
-#include "cc/core/curve.h"
 #include "cc/cuda/numbers.cuh"
 
 namespace tfsc::cuda {
@@ -245,14 +244,6 @@ void CudaBackend::Attend(const Attention& job, void* output, void* log_sums) {
 void CudaBackend::AttendBackward(const Attention& job, const AttentionGradient& gradient) {
   (SuitsTensorCores(*this, job) ? AttendBackwardByTiles : AttendBackwardPlainly)(*this, job,
                                                                                  gradient);
-}
-
-void CudaBackend::CurveCodes(const Curve& given, const Array<int32_t>& cells, int64_t* codes,
-                             int32_t* words) {
-  ForEach(*this, cells.size() / (1 + given.rank),
-          [=, curve = given, from = cells.data()] __device__(int64_t row) {
-            codes ? curve.Write(from, row, codes) : curve.Write(from, row, words);
-          });
 }
 
 }  // namespace tfsc::cuda

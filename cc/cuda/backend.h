@@ -2,7 +2,7 @@
 // This header needs no CUDA toolkit.
 #pragma once
 
-#include "cc/core/backend.h"
+#include "cc/core/any_backend.h"
 
 namespace tfsc::cuda {
 
@@ -20,7 +20,7 @@ class LaunchObserver {
 // Works on the thread's current GPU, and waits for `stream` only to learn sizes and faults.
 // Blocks are freed while kernels that use them are queued, so the allocator must order its reuse of
 // them on the same stream. CUDA's errors become std::bad_alloc or std::runtime_error.
-class CudaBackend final : public Backend {
+class CudaBackend final : public AnyBackend<CudaBackend> {
  public:
   CudaBackend(Allocator& allocator, void* stream, bool allow_tf32);
 
@@ -29,12 +29,6 @@ class CudaBackend final : public Backend {
   std::shared_ptr<void> Allocate(size_t bytes) override { return allocator_.Allocate(bytes); }
   void Copy(const void* from, size_t bytes, void* to) override;
   void CopyFromHost(const void* host, size_t bytes, void* to) override;
-
-  // checks.cu
-  Array<int32_t> CheckedIndices(IntView values, const IndexRule& rule) override;
-  Array<int64_t> CheckedRowSplits(const int64_t* row_splits, int64_t count, int64_t entries,
-                                  const char* name) override;
-  int64_t CheckCoordinates(const Array<int32_t>& coordinates, const Stride& stride) override;
 
   // sets.cu
   MergedSet MakeSet(const Array<int32_t>& coordinates, const Stride& stride,
@@ -45,13 +39,6 @@ class CudaBackend final : public Backend {
                       bool containing) override;
   Array<int32_t> Reach(const CoordinateSet& set, const Offsets& steps, const Stride& stride,
                        const std::vector<int64_t>& shape) override;
-  Array<int32_t> BatchIndices(const CoordinateSet& set) override;
-
-  // points.cu
-  Array<int32_t> Quantize(const Array<double>& positions, const Array<int32_t>& batch_index,
-                          const std::vector<double>& voxel_size) override;
-  void CornerWeights(const Array<double>& positions, const std::vector<double>& voxel_size,
-                     const Stride& stride, FloatType type, void* weights) override;
 
   // match.cu
   std::shared_ptr<const ConvPlan> Match(const CoordinateSet& in, const CoordinateSet& out,
@@ -69,14 +56,9 @@ class CudaBackend final : public Backend {
   Lists Invert(const Lists& lists) override;
   Array<int32_t> Tabulate(const Lists& lists, const Array<int32_t>& rows, int64_t width) override;
 
-  // arrays.cu
+  // range_sums.cu
   void SumRanges(NumberType type, const void* values, const Array<int64_t>& row_splits,
                  void* sums) override;
-  void Reciprocals(FloatType type, const void* divisors, const int64_t* row_splits, int64_t count,
-                   void* reciprocals) override;
-  void GatherRows(const void* from, int64_t row_bytes, const Array<int32_t>& rows,
-                  void* to) override;
-  void WidenIndices(const Array<int32_t>& indices, int64_t* to) override;
 
   // convolution.cu
   void Convolve(const Convolution& conv, void* output) override;
@@ -112,8 +94,6 @@ class CudaBackend final : public Backend {
             void* output) override;
 
   // attention.cu
-  void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
-                  int32_t* words) override;
   void Attend(const Attention& attention, void* output, void* log_sums) override;
   void AttendBackward(const Attention& attention, const AttentionGradient& gradient) override;
 

@@ -1,6 +1,6 @@
 // Continuous convolution. A "cell" is the sum of what one output row reads through one filter
 // element. A row's cells are the input of a dense layer, which the tuned convolution computes.
-#include "cc/core/placing.h"
+#include "cc/core/filter_coordinates.h"
 #include "cc/cuda/lists.cuh"
 
 namespace tfsc::cuda {

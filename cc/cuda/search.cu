@@ -1,5 +1,5 @@
 // Neighbour search, with a thread for each query. A warp's queries lie side by side.
-#include "cc/core/searching.h"
+#include "cc/core/find_neighbors.h"
 #include "cc/cuda/algorithms.cuh"
 
 namespace tfsc::cuda {

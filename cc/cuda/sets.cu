@@ -7,18 +7,31 @@
 namespace tfsc::cuda {
 namespace {
 
-Array<int32_t> CellsOf(CudaBackend& backend, const Array<int32_t>& coordinates,
-                       const Stride& stride) {
-  if (IsUnit(stride)) return coordinates;
-  const Array<int32_t> cells(backend, coordinates.size());
-  const PerAxis<int32_t> steps(stride);
-  ForEach(backend, cells.size(),
-          [=, from = coordinates.data(), to = cells.data()] __device__(int64_t i) {
-            const int column = i % (1 + steps.rank);
-            to[i] = column == 0 ? from[i] : FloorDiv(from[i], steps[column - 1]);
-          });
-  return cells;
-}
+// Divides a row of coordinates by the stride. Without `coordinates`, the cells are there already.
+struct CellWriter {
+  __device__ void operator()(int64_t row) const {
+    if (!coordinates) return;
+    const int64_t at = row * (1 + stride.rank);
+    cells[at] = coordinates[at];
+    for (int d = 0; d < stride.rank; ++d)
+      cells[at + 1 + d] = FloorDiv(coordinates[at + 1 + d], stride[d]);
+  }
+
+  PerAxis<int32_t> stride;
+  const int32_t* coordinates;
+  int32_t* cells;
+};
+
+// Cells that a launch writes which is needed anyway.
+struct Cells {
+  Cells(CudaBackend& backend, const Array<int32_t>& coordinates, const Stride& stride)
+      : values(IsUnit(stride) ? coordinates : Array<int32_t>(backend, coordinates.size())),
+        write{PerAxis<int32_t>(stride), IsUnit(stride) ? nullptr : coordinates.data(),
+              values.data()} {}
+
+  Array<int32_t> values;
+  CellWriter write;
+};
 
 // Writes a cell into a row of coordinates.
 struct VoxelWriter {
@@ -67,25 +80,37 @@ Box BoundingBox(CudaBackend& backend, const Array<int32_t>& cells, int columns) 
   return box;
 }
 
+// Rounding down keeps the order of cells.
+Box Coarsened(Box box, const Stride& factors) {
+  for (int c = 1; c < box.columns; ++c) {
+    box.low[c] = FloorDiv<int64_t>(box.low[c], factors[c - 1]);
+    box.high[c] = FloorDiv<int64_t>(box.high[c], factors[c - 1]);
+  }
+  return box;
+}
+
 // Sorts `order`, or all rows if that is empty, by `bits` of their cells' keys from bit `shift` up.
 template <class Key, class Digit>
-Array<int32_t> SortByKey(CudaBackend& backend, const Array<int32_t>& cells, const Box& box,
+Array<int32_t> SortByKey(CudaBackend& backend, const Cells& cells, const Box& box,
                          const Array<int32_t>& order, int shift, int bits) {
   const KeyPacker<Key> packer(box);
-  const int64_t columns = box.columns, count = cells.size() / columns;
+  const int64_t columns = box.columns, count = cells.values.size() / columns;
   const Array<Digit> digits(backend, count);
   const Array<int32_t> rows = order.empty() ? Array<int32_t>(backend, count) : order;
   const bool in_order = order.empty();
   ForEach(backend, count,
-          [=, from = cells.data(), rows = rows.data(), to = digits.data()] __device__(int64_t i) {
-            if (in_order) rows[i] = i;
-            to[i] = static_cast<Digit>(packer.Pack(from + rows[i] * columns) >> shift);
+          [=, write = cells.write, rows = rows.data(), to = digits.data()] __device__(int64_t i) {
+            if (in_order) {
+              rows[i] = i;
+              write(i);
+            }
+            to[i] = static_cast<Digit>(packer.Pack(write.cells + rows[i] * columns) >> shift);
           });
   return SortPairs(backend, digits, rows, bits).values;
 }
 
 // Equal cells keep their order.
-Array<int32_t> SortedRows(CudaBackend& backend, const Array<int32_t>& cells, const Box& box) {
+Array<int32_t> SortedRows(CudaBackend& backend, const Cells& cells, const Box& box) {
   const int bits = KeyBits(box, 0, "the bounding box");
   if (bits <= 32) return SortByKey<uint32_t, uint32_t>(backend, cells, box, {}, 0, bits);
   if (bits <= 64) return SortByKey<uint64_t, uint64_t>(backend, cells, box, {}, 0, bits);
@@ -99,11 +124,11 @@ struct Groups {
 };
 
 // Gives a set with a box its size and sorted cells and, if its rows are sorted too, coordinates.
-Groups GroupEqualCells(CudaBackend& backend, const Array<int32_t>& cells, RowOrder row_order,
+Groups GroupEqualCells(CudaBackend& backend, const Cells& cells, RowOrder row_order,
                        CoordinateSet& set) {
   RequireInt32Cells(set.box, set.stride);
   const Array<int32_t> sorted = SortedRows(backend, cells, set.box);
-  const int32_t *const order = sorted.data(), *const values = cells.data();
+  const int32_t *const order = sorted.data(), *const values = cells.values.data();
   const int64_t columns = set.columns();
   const Selection starts = Select(backend, sorted.size(), [=] __device__(int64_t i) {
     bool differs = i == 0;
@@ -163,25 +188,22 @@ MergedSet CudaBackend::MakeSet(const Array<int32_t>& coordinates, const Stride& 
   const auto set = std::make_shared<CoordinateSet>();
   set->stride = stride;
   RequireRowCount(coordinates.size() / set->columns());
-  const Array<int32_t> cells = CellsOf(*this, coordinates, stride);
-  set->box = BoundingBox(*this, cells, set->columns());
+  const Cells cells(*this, coordinates, stride);
+  set->box = Coarsened(BoundingBox(*this, coordinates, set->columns()), stride);
   const Groups groups = GroupEqualCells(*this, cells, order, *set);
   if (order == RowOrder::kSorted) return {set, groups.of_row};
-  return {set, OrderByAppearance(*this, cells, groups, *set)};
+  return {set, OrderByAppearance(*this, cells.values, groups, *set)};
 }
 
-// Rounding down keeps the order of cells, so the box follows from the finer one without a wait.
+// The box follows from the finer one without a wait.
 std::shared_ptr<const CoordinateSet> CudaBackend::Coarsen(const CoordinateSet& fine,
                                                           const Stride& stride) {
   const auto set = std::make_shared<CoordinateSet>();
   set->stride = stride;
-  set->box = fine.box;
-  for (int d = 0; d < fine.rank(); ++d) {
-    const int64_t factor = stride[d] / fine.stride[d];
-    set->box.low[1 + d] = FloorDiv(fine.box.low[1 + d], factor);
-    set->box.high[1 + d] = FloorDiv(fine.box.high[1 + d], factor);
-  }
-  GroupEqualCells(*this, CellsOf(*this, fine.coordinates, stride), RowOrder::kSorted, *set);
+  Stride factors = stride;
+  for (int d = 0; d < fine.rank(); ++d) factors[d] /= fine.stride[d];
+  set->box = Coarsened(fine.box, factors);
+  GroupEqualCells(*this, Cells(*this, fine.coordinates, stride), RowOrder::kSorted, *set);
   return set;
 }
 
@@ -221,7 +243,7 @@ Array<int32_t> CudaBackend::Reach(const CoordinateSet& set, const Offsets& steps
   const Stepper stepper{PerAxis<int32_t>(stride), PerAxis<int64_t>(shape)};
   const Array<int64_t> uploaded = Upload(groups.steps);
   const auto land = [=, moves = uploaded.data()] __device__(int64_t i, int32_t* to) {
-    const int64_t row = PartitionPoint(rows, [&](int64_t r) { return start[r + 1] <= i; });
+    const int64_t row = RangeOf(start, rows, i);
     return stepper(voxels + row * columns, moves + (first_step[row] + i - start[row]) * rank, to);
   };
   const int64_t fault = FindFirst(*this, count, [=] __device__(int64_t i) {
@@ -243,16 +265,6 @@ Array<int32_t> CudaBackend::Reach(const CoordinateSet& set, const Offsets& steps
     if (kept.Has(i)) land(i, to + kept.Before(i) * columns);
   });
   return reached;
-}
-
-Array<int32_t> CudaBackend::BatchIndices(const CoordinateSet& set) {
-  const Array<int32_t> indices(*this, set.size);
-  const int64_t columns = set.columns();
-  ForEach(*this, set.size,
-          [=, from = set.coordinates.data(), to = indices.data()] __device__(int64_t row) {
-            to[row] = from[row * columns];
-          });
-  return indices;
 }
 
 }  // namespace tfsc::cuda

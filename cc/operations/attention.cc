@@ -42,6 +42,7 @@ struct CheckedAttention {
 void Serialize(Backend& backend, const Input& coordinates, const Ordering& ordering,
                const Output& codes) {
   RequireRank(coordinates, 2);
+  Require(ordering.depth >= -1, "depth: expected 0 to 32, but got ", ordering.depth, ".");
   const int64_t rank = std::clamp<int64_t>(coordinates.shape[1] - 1, 1, kMaxRank);
   const Array<int32_t> cells = Coordinates(backend, coordinates, rank);
   const auto made = Manager::Create(backend, cells, Stride(rank, 1), -1, /*merge_duplicates=*/true);

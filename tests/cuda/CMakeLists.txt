@@ -5,9 +5,9 @@ function(add_kernels_module folder)
     PREFIX "" OUTPUT_NAME _kernels LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
 endfunction()
 
-add_library(bindings OBJECT ${PROJECT_SOURCE_DIR}/cc/python/kernels.cc)
+add_library(bindings OBJECT bindings/kernels.cc)
 target_link_libraries(bindings PRIVATE pybind11::module)
-file(GLOB benchmark_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cc/python/*.cu *.cu)
+file(GLOB benchmark_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/benchmarks/gpu/*.cu bindings/*.cu)
 
 if(TARGET tfsc_cuda)
   add_kernels_module(gpu ${benchmark_parts})

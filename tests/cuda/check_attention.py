@@ -49,7 +49,8 @@ class Attention(Check):
 
     def check_patches(self, count, size, order, *shape, **options):
         voxels = self.voxels(count)
-        rule = _kernels.CurveRule("hilbert" in order, "trans" in order, -1, 0)
+        voxels[voxels[:, 0] == 1, 1:] += 9  # so that the items' curves differ in depth
+        rule = _kernels.CurveRule("hilbert" in order, "trans" in order, -2, 0)
 
         def make(*where):
             return _kernels.Segments.patches(*where, rule, size, False)

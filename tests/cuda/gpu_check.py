@@ -74,7 +74,7 @@ def module_for_gpu(report):
 def run_step(report, module, step, inputs, rehearsal):
     def benchmark(title, name, *arguments, small=()):
         sizes = ["--points", "240", "--rounds", "1", *small] if rehearsal else []
-        report.run(title, module, "-m", f"timing.{name}", inputs, *arguments, *sizes)
+        report.run(title, module, "-m", f"benchmarks.gpu.{name}", inputs, *arguments, *sizes)
 
     if step == "checks":
         report.run("Each kernel against the CPU, a brute force and itself", module, *EVERY_CHECK)

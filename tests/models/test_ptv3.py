@@ -89,8 +89,9 @@ def test_no_voxels_one_voxel_and_empty_clouds(rng, voxels):
     assert all(np.isfinite(each).all() for each in [*gradients(model, batch), *model.weights])
 
 
-def test_with_a_fixed_depth_a_cloud_does_not_depend_on_its_batch(rng):
-    batch, model = zoo.voxel_batch(rng, count=120), small(depth=8)
+@pytest.mark.parametrize("options", [{}, {"depth": 8}])
+def test_a_cloud_does_not_depend_on_its_batch(rng, options):
+    batch, model = zoo.voxel_batch(rng, count=120), small(**options)
     first = batch["coordinates"][:, 0] == 0
     batch["coordinates"][~first, 1] += 60
     alone = model({key: value[first] for key, value in batch.items()})

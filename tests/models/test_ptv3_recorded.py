@@ -154,7 +154,7 @@ def test_unpooling(name):
 def test_networks(name):
     case, params = read(name)
     variant = "sonata" if params["op"] == "sonata" else "v3"
-    model = M.PointTransformerV3(variant=variant, **params["config"])
+    model = M.PointTransformerV3(variant=variant, depth=None, **params["config"])
 
     def run(features):
         batch = {"features": features, "coordinates": tf.constant(case["in_coords"], tf.int32)}

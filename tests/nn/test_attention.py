@@ -63,7 +63,7 @@ def test_random_patches_and_windows(seed):
     stride, count = rng.integers(1, 4, rank), int(rng.choice([1, 2, 30, 200]))
     x = random_tensor(rng, 3 * heads * width, "float64", stride, count=count, rank=rank, items=4)
     size, order, shrink = int(rng.integers(1, 40)), ORDERS[seed % 4], seed % 3 == 0
-    depth, scale = (None, 5, 7)[seed % 3], (None, 0.3)[seed % 2]
+    depth, scale = (None, 5, "cloud", 7, "cloud")[seed % 5], (None, 0.3)[seed % 2]
     options = {"depth": depth, "scale": scale, "shrink_patches": shrink}
     segments = oracle.patches(cells_of(x), size, order, depth, shrink)
     attend = sc.nn.serialized_attention
@@ -149,6 +149,25 @@ def test_no_rows():
     assert sc.ops.segment_attention(*tf.zeros([3, 0, 2, 4]), [0]).shape == (0, 2, 4)
 
 
+@pytest.mark.parametrize("margin", [0, 1])
+def test_each_cloud_has_the_depth_that_it_would_have_alone(rng, margin):
+    cube = np.argwhere(np.ones((4, 4, 4)))
+    clouds = [cube, [[7, 0, 0]], cube[:0], cube - 2, cube * 3, -cube * 20 - 1, [[0, 0, 0]]]
+    features = [rng.normal(size=(len(cloud), 6)) for cloud in clouds]
+
+    def attend(items, **options):
+        voxels = np.vstack([np.insert(clouds[item], 0, item, axis=1) for item in items])
+        x = sc.SparseTensor(np.vstack([features[item] for item in items]), voxels)
+        return sc.nn.serialized_attention(
+            x, 1, 5, "hilbert", depth_margin=margin, **options
+        ).numpy()
+
+    items = [0, 1, 3, 4, 5, 6]
+    alone = np.vstack([attend([item], depth=None) for item in items])
+    np.testing.assert_array_equal(attend(items), alone)
+    assert np.abs(attend(items, depth=None) - alone).max() > 0.1
+
+
 def test_a_fixed_depth_makes_a_cloud_independent_of_its_batch_and_its_row_order(rng):
     alone = random_tensor(rng, 12, "float32", count=90, items=1)
     far = random_voxels(rng, 50, side=100, items=1) + np.r_[1, 0, 0, 0]
@@ -187,6 +206,7 @@ def test_bad_arguments_are_named(rng):
         (lambda: sc.nn.serialized_attention(x, 2, 0), "patch_size"),
         (lambda: sc.nn.serialized_attention(x, 2, 4, "morton"), "order: .*'hilbert'"),
         (lambda: sc.nn.serialized_attention(x, 2, 4, tf.constant(4)), "order: expected 0 to 3"),
+        (lambda: sc.nn.serialized_attention(x, 2, 4, depth="batch"), "depth: .*cloud"),
         (lambda: sc.nn.serialized_attention(x, 2, 4, depth=2), "depth: is 2, .* -3 to 2 need 3"),
         (lambda: sc.nn.serialized_attention(x, 2, 4, scale=np.nan), "scale: must be finite"),
         (lambda: sc.nn.serialized_attention(x.features, 2, 4), "qkv: expected a SparseTensor"),

@@ -162,6 +162,19 @@ def test_bad_arguments(change, message):
         sc.ops.radius_search(**good | change)
 
 
+def test_a_radius_whose_square_the_type_cannot_hold():
+    points, query = np.array([[9e19, 0, 0], [1e19, 0, 0], [1e-23, 0, 0]]), np.zeros((1, 3))
+    single = np.float32(points), np.float32(query)
+    for search in (sc.ops.fixed_radius_search, lambda *a: sc.ops.radius_search(*a[:2], [a[2]])):
+        for radius, found in [(2e19, [1, 2]), (1e-25, [])]:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="square .* Use float64"):
+                search(*single, radius)
+            assert_array_equal(search(points, query, radius)[0], found)
+        assert_array_equal(search(*single, 1.8e19)[0], [1, 2])
+        assert_array_equal(search(*single, np.inf)[0], [0, 1, 2])
+    assert_array_equal(sc.ops.fixed_radius_search(*single, 2e19, metric="L1")[0], [1, 2])
+
+
 def test_a_bad_k():
     for k in (0, 1.5, [1, 2]):
         with pytest.raises(BAD_INPUT, match="k: "):

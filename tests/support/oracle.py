@@ -192,10 +192,15 @@ def least_depth(cells):
     return max(high, ~low).bit_length() + (low < 0)
 
 
-def patches(cells, size, order="z", depth=None, shrink=False):
+def patches(cells, size, order="z", depth="cloud", shrink=False):
     """For each patch, its queries' rows and its keys' rows."""
     depth = least_depth(cells) if depth is None else depth
-    ranked = np.array(sorted(range(len(cells)), key=lambda i: curve_code(cells[i], order, depth)))
+
+    def place(cell):
+        own = least_depth(cells[cells[:, 0] == cell[0]]) if depth == "cloud" else depth
+        return cell[0], curve_code(cell, order, own)
+
+    ranked = np.array(sorted(range(len(cells)), key=lambda i: place(cells[i])))
     items = [ranked[cells[ranked, 0] == item] for item in np.unique(cells[:, 0])]
     size = min([size, *map(len, items)]) if shrink else size
     return [

@@ -25,7 +25,8 @@ def search(points, queries, splits, metric, ignore, k=None, radii=None):
             else:
                 radius = points.dtype.type(radii[query] if np.ndim(radii) else radii)
                 reach = radius * radius if metric == "L2" else radius
-                index = np.flatnonzero(found < reach if np.ndim(radii) else found <= reach)
+                is_open = np.ndim(radii) and radius < np.inf  # a distance may overflow
+                index = np.flatnonzero(found < reach if is_open else found <= reach)
             if ignore:
                 index = index[(points[first + index] != queries[query]).any(axis=1)]
             rows.append((first + index, found[index]))

@@ -24,10 +24,26 @@ def _depth(xp: Arrays, cells: Array, depth: Array, margin: Array) -> Array:
     return xp.where(depth < 0, xp.apply("minimum", least_for(high + margin), 32), depth)
 
 
+def _own_depths(xp: Arrays, cells: Array, margin: Array, most: Array, items: Array) -> Array:
+    """For each row, the least depth that holds its item, up to `most`."""
+    owners, axes = cells[:, 0], xp.concat([cells[:, 1:], cells[:, :1] * 0], 1)
+    low, high = xp.reduce("min", axes, 1), xp.reduce("max", axes, 1)
+    magnitudes = xp.apply("maximum", high + margin, -1 - low)
+
+    def any_in_item(mask: Array) -> Array:
+        return xp.ints(xp.scatter(owners, xp.ints(mask), items) > 0)
+
+    def count_bit(bit: Array, depths: Array) -> tuple[list[Array], None]:
+        return [depths + any_in_item(magnitudes >= xp.take(POWERS_OF_TWO, bit))], None
+
+    depths = xp.loop(most, count_bit, [any_in_item(low < 0)])[0][0]
+    return xp.take(xp.apply("minimum", depths, most), owners)
+
+
 def codes(xp: Arrays, cells: Array, curve: Array, depth: Array, margin: Array) -> Array:
     """Each cell's place along the curve, behind its batch index. See cc/core/curve.h."""
     items, rank = cells[:, 0], xp.size(cells, 1) - 1
-    depth = _depth(xp, cells[:, 1:], depth, margin)
+    is_per_item, depth = depth == -2, _depth(xp, cells[:, 1:], depth, margin)
     last_item = xp.reduce("max", xp.concat([items, xp.zeros([1])]), 0)
     depth = xp.checked(
         depth,
@@ -35,20 +51,23 @@ def codes(xp: Arrays, cells: Array, curve: Array, depth: Array, margin: Array) -
         f"depth: the curve needs codes of more than {_CODE_BITS} bits, which is the limit of a "
         "portable model. Move the cloud to the origin, or use larger voxels.",
     )
+    depths = xp.where(is_per_item, _own_depths(xp, cells, margin, depth, last_item + 1), depth)
     numbers, is_hilbert = xp.range(rank), curve >= 2
     exchanged = xp.where((curve % 2 == 1) & (rank > 1) & (numbers < 2), 1 - numbers, numbers)
-    axes = xp.take(xp.transpose(cells, [1, 0]), exchanged + 1) % xp.take(POWERS_OF_TWO, depth)
+    axes = xp.take(xp.transpose(cells, [1, 0]), exchanged + 1) % xp.take(POWERS_OF_TWO, depths)
 
     def next_bit(turn: Array, axes: Array, parity: Array, code: Array) -> tuple[list[Array], None]:
-        axis, power = turn % rank, xp.take(POWERS_OF_TWO, depth - 1 - turn // rank)
+        axis, bit = turn % rank, depth - 1 - turn // rank
+        # Above its own depth a row has no bit set, and its curve must not turn.
+        power, turns = xp.take(POWERS_OF_TWO, bit), is_hilbert & (depths > bit)
         own, first = xp.take(axes, axis), xp.take(axes, 0)
         is_set = own >= power  # the higher bits have been taken off
         lower = xp.where(is_set, own - power, own)
         first_lower = xp.where(axis == 0, lower, first)
         first = xp.where(is_set, power - 1 - first_lower, lower)
-        own = xp.where(is_set | ~is_hilbert, lower, first_lower)
+        own = xp.where(is_set | ~turns, lower, first_lower)
         axes = xp.where((numbers == axis)[:, None], own, axes)
-        axes = xp.where(((numbers == 0) & is_hilbert)[:, None], first, axes)
+        axes = xp.where((numbers == 0)[:, None] & turns, first, axes)
         parity = xp.where(is_set, 1 - parity, parity)
         return [axes, parity, code * 2 + xp.where(is_hilbert, parity, xp.ints(is_set))], None
 

@@ -8,6 +8,9 @@ from .._arguments import TensorLike, as_floats, as_integers, integer, one_of, wi
 from .._library import raw
 
 ORDERS = ("z", "z-trans", "hilbert", "hilbert-trans")  # in the order of their native numbers
+_EACH_CLOUDS_DEPTH = -2
+
+Depth = int | str | None
 
 
 def order_number(order: str | tf.Tensor) -> tf.Tensor:
@@ -19,6 +22,18 @@ def order_number(order: str | tf.Tensor) -> tf.Tensor:
 
 def curve_depth(depth: int | None) -> int:
     return -1 if depth is None else integer(depth, "depth", 0, 32)
+
+
+def checked_depth(depth: Depth) -> Depth:
+    if isinstance(depth, str):
+        return one_of(depth, ("cloud",), "depth")
+    return None if depth is None else curve_depth(depth)
+
+
+def patch_depth(depth: Depth) -> int:
+    """As the op takes it."""
+    depth = checked_depth(depth)
+    return _EACH_CLOUDS_DEPTH if isinstance(depth, str) else curve_depth(depth)
 
 
 def attend(qkv: tf.Tensor, segments: tf.Tensor, heads: int, scale: TensorLike | None) -> tf.Tensor:

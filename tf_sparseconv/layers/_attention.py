@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from .. import nn
 from .._arguments import PerAxis, integer, one_of
-from .._primitives.attention import ORDERS, curve_depth
+from .._primitives.attention import ORDERS, Depth, checked_depth
 from .._tensors import SparseTensor, as_sparse
 from ._base import Layer, Shape, channels_of, plain, register
 from ._dense import Dense
@@ -57,7 +57,7 @@ class SerializedAttention(_Attention):
         *,
         qkv_bias: bool = True,
         scale: float | None = None,
-        depth: int | None = None,
+        depth: Depth = "cloud",
         shrink_patches: bool = False,
         depth_margin: int = 0,
         **kwargs: Any,
@@ -66,7 +66,7 @@ class SerializedAttention(_Attention):
         self._keep(
             patch_size=integer(patch_size, "patch_size"),
             order=one_of(order, ORDERS, "order"),
-            depth=None if depth is None else curve_depth(depth),
+            depth=checked_depth(depth),
             shrink_patches=bool(shrink_patches),
             depth_margin=integer(depth_margin, "depth_margin", least=0),
         )

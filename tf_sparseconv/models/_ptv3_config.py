@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arguments import integer, one_of
-from .._primitives.attention import ORDERS, curve_depth
+from .._primitives.attention import ORDERS, Depth, checked_depth
 from ._transformer import rate
 
 # Pointcept's settings that change nothing here, and those that we have only one value of.
@@ -47,7 +47,7 @@ class Config:
     shuffle_orders: bool = True
     enable_flash: bool = True
     cls_mode: bool = False
-    depth: int | None = None
+    depth: Depth = "cloud"
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Config":
@@ -80,15 +80,15 @@ class Config:
             setattr(self, name, tuple(integer(value, name, least) for value in values))
         self.drop_path = rate(self.drop_path, "drop_path")
         self.proj_drop = rate(self.proj_drop, "proj_drop")
-        self.depth = None if self.depth is None else curve_depth(self.depth)
+        self.depth = checked_depth(self.depth)
 
     def drop_rates(self, depths: tuple[int, ...]) -> list[list[float]]:
         """For each stage's blocks. They rise evenly from 0 to `drop_path`."""
         rates = np.linspace(0, self.drop_path, sum(depths))
         return [part.tolist() for part in np.split(rates, np.cumsum(depths)[:-1])]
 
-    def depth_at(self, level: int) -> int | None:
-        if self.depth is None:
-            return None
+    def depth_at(self, level: int) -> Depth:
+        if not isinstance(self.depth, int):
+            return self.depth
         merged = sum(stride.bit_length() - 1 for stride in self.stride[:level])
         return max(self.depth - merged, 1)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from .. import layers
 from .._arguments import as_wide, integer, spatial_rank
+from .._primitives.attention import Depth
 from .._primitives.normalization import batch_norm
 from .._primitives.rowwise import gelu
 from .._tensors import as_sparse, features, with_features
@@ -88,7 +89,7 @@ class TransformerBlock(Layer):
         dropout: float = 0.0,
         qkv_bias: bool = True,
         scale: float | None = None,
-        depth: int | None = None,
+        depth: Depth = "cloud",
         shrink_patches: bool = False,
         depth_margin: int = 0,
         rank: int = 3,

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from .._arguments import INT32_MAX, PerAxis, TensorLike, as_features, integer, per_axis
 from .._library import raw
-from .._primitives.attention import attend, curve_depth, order_number
+from .._primitives.attention import Depth, attend, order_number, patch_depth
 from .._tensors import SparseTensor, as_sparse
 
 
@@ -14,7 +14,7 @@ def serialized_attention(
     patch_size: int,
     order: str | tf.Tensor = "z",
     *,
-    depth: int | None = None,
+    depth: Depth = "cloud",
     scale: TensorLike | None = None,
     shrink_patches: bool = False,
     depth_margin: int = 0,
@@ -27,17 +27,19 @@ def serialized_attention(
     Args:
         qkv: Has `3 * C` channels: the queries, then the keys, then the values. Each of the three
             is divided evenly among the heads.
-        order: As in `sc.ops.serialize`, as is `depth`. To choose it while a graph runs, pass a
-            scalar from 0 to 3, for `"z"`, `"z-trans"`, `"hilbert"` and `"hilbert-trans"`.
+        order: As in `sc.ops.serialize`. To choose it while a graph runs, pass a scalar from 0 to 3,
+            for `"z"`, `"z-trans"`, `"hilbert"` and `"hilbert-trans"`.
+        depth: The curve's bits for each axis. `"cloud"` gives each cloud the fewest that hold it,
+            and None gives the whole batch the fewest that hold all of it.
         scale: Multiplies the scores. By default it is `(C / num_heads)**-0.5`.
         shrink_patches: Makes patches no larger than the smallest cloud in the batch.
-        depth_margin: Is added to the largest cell before the default depth is worked out.
+        depth_margin: Is added to the largest cell before the fewest bits are worked out.
     """
     qkv = as_sparse(qkv, "qkv")
     patches = raw.tfsc_patches(
         qkv.manager._handle,
         order_number(order),
-        depth=curve_depth(depth),
+        depth=patch_depth(depth),
         margin=integer(depth_margin, "depth_margin", least=0),
         tensor_stride=qkv.tensor_stride,
         patch_size=integer(patch_size, "patch_size"),

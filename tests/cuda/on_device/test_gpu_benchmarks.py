@@ -15,7 +15,8 @@ if not EMULATED:
     pytest.skip("it needs the emulated GPU", allow_module_level=True)
 
 import _kernels
-from timing import common, unet, waste
+
+from benchmarks.gpu import common, unet, waste
 
 
 def test_the_timed_network_is_minkunet18(rng):

@@ -27,9 +27,10 @@ std::shared_ptr<Segments> OfVoxels(Backend& backend, Choices& choices) {
   const Input coordinates = InputOf(cells, ElementType::kInt32, {rows, 1 + rank});
   const Stride stride(rank, 1);
   const auto manager = MakeManager(backend, coordinates, stride, -1, true, OwnedOutput(backend));
-  const Ordering ordering{choices.Number<int64_t>(4),
-                          choices.Below(2) ? -1 : choices.Number<int64_t>(34),
-                          choices.Number<int64_t>(2)};
+  const Ordering ordering{
+      choices.Number<int64_t>(4),
+      choices.Below(2) ? -1 - int64_t(choices.Below(2)) : choices.Number<int64_t>(34),
+      choices.Number<int64_t>(2)};
   if (choices.Below(3) == 0) {
     const int axes = choices.Below(4) ? rank : choices.Below(3);
     return MakeWindows(backend, *manager, stride, choices.Numbers<int32_t>(axes, 6, 1),

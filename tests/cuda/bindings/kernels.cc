@@ -4,13 +4,13 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "benchmarks/gpu/benchmark_parts.h"
 #include "cc/core/point_cloud.h"
 #include "cc/core/segments.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/memory.h"
 #include "cc/cuda/backend.h"
-#include "cc/python/benchmark_parts.h"
-#include "tests/cuda/instructions.h"
+#include "tests/cuda/bindings/instructions.h"
 
 namespace tfsc {
 namespace {

@@ -1,5 +1,5 @@
+#include "benchmarks/gpu/benchmark_parts.h"
 #include "cc/cuda/launch.cuh"
-#include "cc/python/benchmark_parts.h"
 
 namespace tfsc::cuda {
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "cc/core/error.h"
 #include "cc/core/one_query.h"
@@ -24,11 +26,19 @@ template <class Device, class T>
 Neighbors FindWithinRadius(Device& device, const Search& job, SearchView<T> view,
                            const Array<int64_t>& row_splits) {
   const T* const radii = view.radii;
-  const int64_t fault = FindFirst(device, job.radius_count,
-                                  [=] TFSC_ON_DEVICE(int64_t i) { return !(radii[i] >= 0); });
+  // A square that overflowed or vanished would equal those of other distances.
+  const bool squares = job.metric == Metric::kL2;
+  const T least = squares ? std::sqrt(std::numeric_limits<T>::min()) : 0;
+  const T most = squares ? std::sqrt(std::numeric_limits<T>::max()) : T(INFINITY);
+  const int64_t fault = FindFirst(device, job.radius_count, [=] TFSC_ON_DEVICE(int64_t i) {
+    return !((radii[i] >= least && radii[i] <= most) || radii[i] == 0 || radii[i] == T(INFINITY));
+  });
   if (fault >= 0) {
-    Fail(job.radii_name, job.radius_count > 1 ? "[" + std::to_string(fault) + "]" : "",
-         ": must be 0 or more, but is ", device.Download(radii + fault, 1)[0], ".");
+    const std::string place = job.radius_count > 1 ? "[" + std::to_string(fault) + "]" : "";
+    const T radius = device.Download(radii + fault, 1)[0];
+    Require(radius >= 0, job.radii_name, place, ": must be 0 or more, but is ", radius, ".");
+    Fail(job.radii_name, place, ": is ", radius, ", but the positions' type holds the square only ",
+         "of a radius from ", least, " to ", most, ". Use float64, or another unit.");
   }
   const Array<SharedWord> total = device.Upload(std::vector<SharedWord>{0});
   view.pairs = total.data();

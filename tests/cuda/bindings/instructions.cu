@@ -1,5 +1,5 @@
 // Runs single instructions of ptx.cuh in one warp, so that a check can see each lane's registers.
-#include "tests/cuda/instructions.h"
+#include "tests/cuda/bindings/instructions.h"
 
 #include "cc/cuda/ptx.cuh"
 

@@ -1,8 +1,8 @@
 #include <cmath>
 
+#include "benchmarks/gpu/benchmark_parts.h"
 #include "cc/cuda/launch.cuh"
 #include "cc/cuda/numbers.cuh"
-#include "cc/python/benchmark_parts.h"
 
 namespace tfsc::cuda {
 namespace {

@@ -1,0 +1,40 @@
+// The methods of a back end that are written once, over the loops of cc/core/anywhere.h.
+#pragma once
+
+#include "cc/core/backend.h"
+
+namespace tfsc {
+
+// `Device` is the back end itself. It compiles cc/core/any_backend/*.h in one file of its own.
+template <class Device>
+class AnyBackend : public Backend {
+ public:
+  // arrays.h
+  void Reciprocals(FloatType type, const void* divisors, const int64_t* row_splits, int64_t count,
+                   void* reciprocals) override;
+  void GatherRows(const void* from, int64_t row_bytes, const Array<int32_t>& rows,
+                  void* to) override;
+  void WidenIndices(const Array<int32_t>& indices, int64_t* to) override;
+  Array<int32_t> BatchIndices(const CoordinateSet& set) override;
+
+  // checks.h
+  Array<int32_t> CheckedIndices(IntView values, const IndexRule& rule) override;
+  Array<int64_t> CheckedRowSplits(const int64_t* row_splits, int64_t count, int64_t entries,
+                                  const char* name) override;
+  int64_t CheckCoordinates(const Array<int32_t>& coordinates, const Stride& stride) override;
+
+  // points.h
+  Array<int32_t> Quantize(const Array<double>& positions, const Array<int32_t>& batch_index,
+                          const std::vector<double>& voxel_size) override;
+  void CornerWeights(const Array<double>& positions, const std::vector<double>& voxel_size,
+                     const Stride& stride, FloatType type, void* weights) override;
+
+  // curves.h
+  void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
+                  int32_t* words) override;
+
+ private:
+  Device& self() { return static_cast<Device&>(*this); }
+};
+
+}  // namespace tfsc

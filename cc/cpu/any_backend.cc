@@ -1,0 +1,8 @@
+// Compiles the methods that all back ends share.
+#include "cc/core/any_backend/arrays.h"
+#include "cc/core/any_backend/checks.h"
+#include "cc/core/any_backend/curves.h"
+#include "cc/core/any_backend/points.h"
+#include "cc/cpu/algorithms.h"
+
+template class tfsc::AnyBackend<tfsc::cpu::CpuBackend>;
