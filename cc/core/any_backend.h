@@ -30,8 +30,8 @@ class AnyBackend : public Backend {
                      const Stride& stride, FloatType type, void* weights) override;
 
   // curves.h
-  void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
-                  int32_t* words) override;
+  void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes) override;
+  Array<int32_t> OrderAlong(const Curve& curve, const CoordinateSet& set) override;
 
  private:
   Device& self() { return static_cast<Device&>(*this); }

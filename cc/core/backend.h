@@ -277,9 +277,10 @@ class Backend : public Allocator {
 
   // Attention.
 
-  // Fills whichever of `codes` and `words` is not null, as Curve::Write does.
-  virtual void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes,
-                          int32_t* words) = 0;
+  // The codes must fit.
+  virtual void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes) = 0;
+  // The set's rows, by their cells' codes.
+  virtual Array<int32_t> OrderAlong(const Curve& curve, const CoordinateSet& set) = 0;
   virtual void Attend(const Attention& attention, void* output, void* log_sums) = 0;
   virtual void AttendBackward(const Attention& attention, const AttentionGradient& gradient) = 0;
 

@@ -9,15 +9,14 @@ namespace tfsc {
 // A cell's code is its place along the curve through a cube of side 2^depth, behind its batch
 // index. Only the low `depth` bits of a coordinate are read, so a negative c counts as c + 2^depth.
 struct Curve {
-  static constexpr int kWordBits = 30;
-
   int rank;
   int depth;  // at most 32, with rank * depth at most 128
   bool hilbert;
   bool exchanges_axes;  // the first two
-  // If there are `items`, each has the least depth that holds it, with `margin` above its largest
-  // cell. `depth` is then the greatest of those.
-  int64_t items = 0, margin = 0;
+  // Whether each batch item is ordered at the least depth that holds it, with `margin` above its
+  // largest cell. `depth` is then the greatest of those.
+  bool own_depths = false;
+  int64_t margin = 0;
 
   // What decides the depth of cells from `low` to `high`.
   static TFSC_ANYWHERE int64_t Magnitude(int64_t low, int64_t high, int64_t margin) {
@@ -28,10 +27,8 @@ struct Curve {
   }
 
   TFSC_ANYWHERE int bits() const { return rank * depth; }
-  // How many int32 values a code takes, besides the batch index.
-  TFSC_ANYWHERE int words() const { return bits() <= kWordBits ? 1 : CeilDiv(bits(), kWordBits); }
 
-  TFSC_ANYWHERE Key128 Place(const int32_t* cell, int own_depth) const {
+  TFSC_ANYWHERE Key128 Code(const int32_t* cell, int own_depth) const {
     uint32_t axes[kMaxRank] = {};
     for (int d = 0; d < rank; ++d) axes[d] = cell[1 + (exchanges_axes && d < 2 ? 1 - d : d)];
     Key128 place = 0;
@@ -51,19 +48,8 @@ struct Curve {
       }
       place = place << rank | digit;
     }
-    return place;
-  }
-
-  // It must fit.
-  TFSC_ANYWHERE void Write(const int32_t* cell, int own_depth, int64_t* code) const {
-    *code = static_cast<int64_t>(Key128(cell[0]) << bits() | Place(cell, own_depth));
-  }
-
-  // As a row of coordinates, which sorts as the code does.
-  TFSC_ANYWHERE void Write(const int32_t* cell, int own_depth, int32_t* code) const {
-    code[0] = cell[0];
-    Key128 place = Place(cell, own_depth);
-    for (int w = words(); w > 0; --w, place >>= kWordBits) code[w] = place & ((1 << kWordBits) - 1);
+    // Only item 0 can have codes of all 128 bits.
+    return cell[0] == 0 ? place : Key128(cell[0]) << bits() | place;
   }
 };
 

@@ -16,26 +16,15 @@ const Lists& RowsByItem(Backend& backend, Manager& manager, const Stride& stride
 }
 
 Memo::Key KeyOf(const Curve& curve) {
-  return {curve.depth, curve.hilbert, curve.exchanges_axes, curve.items, curve.margin};
+  return {curve.depth, curve.hilbert, curve.exchanges_axes, curve.own_depths, curve.margin};
 }
 
-// The rows in the curve's order; empty if they are in it.
 Array<int32_t> OrderAlong(Backend& backend, Manager& manager, const Stride& stride,
                           const Curve& curve) {
   return *manager.memo().Get<Array<int32_t>>(
       MakeKey(Cached::kOrder, stride, KeyOf(curve)), {}, [&] {
-        const auto set = manager.Set(backend, stride);
-        const Array<int32_t> codes(backend, set->size * (1 + curve.words()));
-        backend.CurveCodes(curve, set->sorted_cells, nullptr, codes.data());
-        const Stride unit(curve.words(), 1);
-        const auto sorted =
-            backend.MakeSet(codes, unit, RowOrder::kFirstAppearance).set->sorted_rows;
-        if (sorted.empty() || set->sorted_rows.empty()) {
-          return std::make_shared<Array<int32_t>>(sorted.empty() ? set->sorted_rows : sorted);
-        }
-        const auto rows = std::make_shared<Array<int32_t>>(backend, set->size);
-        backend.GatherRows(set->sorted_rows.data(), sizeof(int32_t), sorted, rows->data());
-        return rows;
+        return std::make_shared<Array<int32_t>>(
+            backend.OrderAlong(curve, *manager.Set(backend, stride)));
       });
 }
 
@@ -57,10 +46,9 @@ Curve CurveRule::For(const CoordinateSet& set) const {
   Require(set.rank() * chosen + BitLength(set.box.high[0]) <= 128, "depth: ", set.rank(),
           " axes of ", chosen, " bits each need codes of more than 128 bits. Move the cloud to ",
           "the origin, or use larger voxels.");
-  const Curve curve{set.rank(), chosen, hilbert, exchanges_axes && set.rank() > 1};
   // The Z-order is the same at any depth.
-  if (depth != -2 || !hilbert || set.size == 0 || set.box.low[0] == set.box.high[0]) return curve;
-  return {curve.rank, chosen, hilbert, curve.exchanges_axes, set.box.high[0] + 1, margin};
+  const bool own = depth == -2 && hilbert && set.box.low[0] < set.box.high[0];
+  return {set.rank(), chosen, hilbert, exchanges_axes && set.rank() > 1, own, own ? margin : 0};
 }
 
 Segments::Segments(Backend& backend, const std::vector<Span>& spans, Array<int32_t> rows)

@@ -52,7 +52,7 @@ void Serialize(Backend& backend, const Input& coordinates, const Ordering& order
           curve.depth, " bits each, behind batch index ", last_item, ", do not fit an int64. Move ",
           "the cloud to the origin, or use larger voxels.");
   void* const to = codes.Allocate(ElementType::kInt64, {coordinates.shape[0]});
-  backend.CurveCodes(curve, cells, static_cast<int64_t*>(to), nullptr);
+  backend.CurveCodes(curve, cells, static_cast<int64_t*>(to));
 }
 
 std::shared_ptr<Segments> MakePatches(Backend& backend, Manager& manager, const Stride& stride,

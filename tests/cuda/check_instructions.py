@@ -12,7 +12,7 @@ import _kernels
 import numpy as np
 from device import Device, encode
 from emulation import counting
-from harness import EMULATED, Check
+from harness import EMULATED, Check, controls
 from running import HERE
 
 LAYOUTS = {name: np.array(v) for name, v in json.loads((HERE / "layouts.json").read_text()).items()}
@@ -67,6 +67,7 @@ class Instructions(Check):
     @unittest.skipUnless(EMULATED, "only the emulator counts them")
     def test_bank_conflicts_are_counted(self):
         """Each matrix, or all of a word's lanes, take one turn if there is no conflict."""
+        controls.counts_bank_conflicts = True
         for name, places, conflicts in [
             ("ldmatrix", LANES * 16, 0),
             ("ldmatrix", LANES * 48, 0),

@@ -64,7 +64,7 @@ def brute_force_lists(cloud, offsets, **where):
 class Check(unittest.TestCase):
     def setUp(self):
         self.rng = np.random.default_rng(0)
-        self.addCleanup(controls.__init__, 0, 90, -1, -1, 0)
+        self.addCleanup(controls.__init__, 0, 90, -1, -1, 0, 0)
         self.stream = 0
 
     def pose_as(self, target):
@@ -77,8 +77,10 @@ class Check(unittest.TestCase):
     @contextlib.contextmanager
     def on_tensor_cores(self, expected=True):
         """Only the emulator can tell whether they are used, and free of bank conflicts."""
+        controls.counts_bank_conflicts = True
         with counting(_kernels.__file__) if EMULATED else contextlib.nullcontext() as counts:
             yield
+        controls.counts_bank_conflicts = False
         if EMULATED:
             self.assertEqual(counts.tensor_core_multiply_adds > 0, expected)
             self.assertEqual(counts.bank_conflicts, 0)

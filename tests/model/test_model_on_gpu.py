@@ -50,19 +50,13 @@ def test_adam_takes_one_op_for_each_variable(rng):
     assert_close(weights[sc.Model], weights[keras.Model], 1e-5)
 
 
-def test_adam_needs_no_kernel_that_tensorflow_compiles_at_run_time():
+def test_adam_needs_no_kernel_that_tensorflow_compiles_at_run_time(rng):
     model = stack(sc.Model, 1)
     model.compile("adam", LOSS)
-    model.optimizer.build(model.weights)
-    _, nodes = executed_nodes(
-        tf.function(lambda: model.optimizer.apply([w + 1 for w in model.weights]))
-    )
-    devices = {node.op: node.device[-5:] for node in nodes}
-    assert [devices[op] for op in ("Pow", "Sqrt", "ResourceApplyAdam")] == [
-        "CPU:0",
-        "CPU:0",
-        "GPU:0",
-    ]
+    _, nodes = executed_nodes(model.train_on_batch, *labelled(rng))
+    placed = {(node.op, node.device[-5:]) for node in nodes}
+    assert {("ResourceApplyAdam", "GPU:0"), ("Pow", "CPU:0"), ("Sqrt", "CPU:0")} <= placed
+    assert not {("Pow", "GPU:0"), ("Sqrt", "GPU:0")} & placed
 
 
 @pytest.mark.parametrize(

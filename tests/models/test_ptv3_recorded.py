@@ -105,6 +105,7 @@ def test_attention_and_blocks(name):
     config = params["config"]
     options = {key: config[key] for key in ("qkv_bias", "pre_norm", "mlp_ratio") if key in config}
     options |= {"scale": config.get("qk_scale"), "shrink_patches": not config["enable_flash"]}
+    options["depth"] = None  # one for the batch, as in the original
     kind = M.TransformerBlock if params["op"] == "block" else L.SerializedAttention
     layer = kind(config["num_heads"], config["patch_size"], params["order"], **options)
     layer.build((None, config["channels"]))

@@ -12,7 +12,8 @@ def _fields(kind, names):
 class Controls(ctypes.Structure):
     _fields_ = _fields(
         ctypes.c_int,
-        "order ptx_version allocations_until_failure launches_until_failure spoils_products",
+        "order ptx_version allocations_until_failure launches_until_failure spoils_products "
+        "counts_bank_conflicts",
     )
 
 

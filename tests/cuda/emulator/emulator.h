@@ -20,6 +20,7 @@ struct Controls {
   int allocations_until_failure = -1;
   int launches_until_failure = -1;
   int spoils_products = 0;
+  int counts_bank_conflicts = 0;  // which is slow
 };
 extern "C" Controls emulator_controls;
 

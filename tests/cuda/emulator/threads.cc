@@ -133,7 +133,7 @@ void RunWarp(unsigned warp, const std::vector<unsigned>& lanes) {
              "Some lanes of a warp missed a barrier.");
       warp_values[lane] = own[lane].value;
     }
-    CountBankConflicts(own);
+    if (emulator_controls.counts_bank_conflicts) CountBankConflicts(own);
     if (own[0].state != State::kAtWarp) return;
     if (own[0].instruction) own[0].instruction(reinterpret_cast<void* const*>(warp_values));
   }

@@ -10,10 +10,10 @@ TRAIN_AND_PREDICT = """
     import sys, tensorflow as tf
     from tf_sparseconv import cli
     name, classes = sys.argv[1], "other=1 ground=2 vegetation=5,3,4 building=6"
-    assert bool(tf.config.list_physical_devices("GPU")) == (name == "gpu")
+    assert bool(tf.config.list_physical_devices("GPU")) == (name != "cpu")
     for words in (
         f"train crop.laz --classes {classes} --voxel-size 0.5 --steps 3 --output {name}.keras",
-        f"predict {name}.keras crop.laz {name}.laz",
+        f"predict {'cpu' if name == 'tf32' else name}.keras crop.laz {name}.laz",
     ):
         assert cli.main(words.split()) == 0
 """
@@ -52,13 +52,24 @@ def test_train_and_predict_agree_with_the_cpu(tmp_path):
     tile.points = tile.points[np.abs(offsets).max(axis=1) < 4]
     tile.write(tmp_path / "crop.laz")
     losses, classes = [], []
-    for name, environment in [("cpu", WITHOUT_GPUS), ("gpu", WITH_TF32)]:
+    for name, environment in [("cpu", WITHOUT_GPUS), ("gpu", {}), ("tf32", WITH_TF32)]:
         printed = run_python(TRAIN_AND_PREDICT, name, cwd=tmp_path, **environment)
         losses.append([float(each) for each in re.findall(r"loss (\S+)", printed)])
         classes.append(np.array(laspy.read(tmp_path / f"{name}.laz").classification))
 
     assert len(losses[0]) == 3
-    np.testing.assert_allclose(*losses, rtol=0, atol=1.5e-3)  # they are printed to three places
+    np.testing.assert_allclose(*losses[:2], rtol=0, atol=1.5e-3)  # they are printed to three places
     assert len(np.unique(classes[0])) > 2
     # Adam takes full steps on gradients that are mere rounding, so a near tie may fall either way.
     assert np.mean(classes[0] == classes[1]) >= 0.999
+
+    # TF32 rounds far more, and Adam magnifies that. So it predicts with the CPU's weights.
+    print(
+        losses,
+        np.mean(classes[0] == classes[1]),
+        np.mean(classes[0] == classes[2]),
+        len(classes[0]),
+    )
+    np.testing.assert_allclose(losses[2][0], losses[0][0], rtol=0, atol=1.5e-3)
+    np.testing.assert_allclose(losses[2], losses[0], rtol=0.01)
+    assert np.mean(classes[0] == classes[2]) >= 0.999

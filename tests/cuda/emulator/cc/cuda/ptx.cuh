@@ -15,8 +15,8 @@ inline void RequireTarget(int least) {
 }
 
 inline unsigned char* Touch(uint32_t at, uint32_t bytes) {
-  emulator::Demand(at % bytes == 0, "An access to shared memory is not aligned.");
-  emulator::NoteSharedAccess(at, bytes);
+  if (at % bytes != 0) emulator::Demand(false, "An access to shared memory is not aligned.");
+  if (emulator::emulator_controls.counts_bank_conflicts) emulator::NoteSharedAccess(at, bytes);
   return shared_memory + at;
 }
 
