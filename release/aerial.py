@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import tf_sparseconv as sc
-from tf_sparseconv.scans._loading import SHIPPED
+from tf_sparseconv.scans._inference.loading import SHIPPED
 
 CLASSES = {"other": [1], "ground": [2], "vegetation": [5, 3, 4], "building": [6]}
 STEPS = 750

@@ -7,7 +7,7 @@ from pkgutil import extend_path as _extend_path
 __path__ = _extend_path(__path__, __name__)
 
 from . import _library  # noqa: F401, I001  (first, because it checks the installation)
-from . import convert, data, distribute, io, layers, models, nn, offsets, ops, scans, serving
+from . import convert, data, distribute, io, layers, models, nn, offsets, ops, serving
 from ._model import Model, Sequential
 from ._tensors import (
     CoordinateManager,
@@ -21,6 +21,7 @@ from ._tensors import (
     with_features,
 )
 from .layers._inputs import Input, PointInput
+from . import scans  # last, because it uses the names above
 
 __version__ = _version("tf-sparseconv")
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import tf_sparseconv as sc
 from tf_sparseconv import _library, cli
-from tf_sparseconv.cli import _check
+from tf_sparseconv.cli import _device_check
 
 
 @pytest.mark.parametrize(
@@ -26,19 +26,19 @@ def test_a_gpu_that_the_build_cannot_use_is_mentioned_once(monkeypatch, cuda, gp
 
 
 def test_info_compares_each_gpu_with_the_cpu(monkeypatch, capsys):
-    monkeypatch.setattr(_check, "_usable_gpus", lambda: ["CPU:0"])
+    monkeypatch.setattr(_device_check, "_usable_gpus", lambda: ["CPU:0"])
     assert cli.main(["info", "--check"]) == 0
     printed = capsys.readouterr().out
     assert printed.count("CPU:0 agrees with the CPU") == 7
     assert "attention in bfloat16 on CPU:0" in printed
 
-    honest = _check._attention
+    honest = _device_check._attention
 
     def with_a_wrong_gradient(width, dtype):
         *others, last = honest(width, dtype)
         return [*others, last * (np.nan if (width, dtype) == (128, tf.bfloat16) else 1)]
 
-    monkeypatch.setattr(_check, "_attention", with_a_wrong_gradient)
+    monkeypatch.setattr(_device_check, "_attention", with_a_wrong_gradient)
     assert cli.main(["info", "--check"]) == 1
     assert "attention in bfloat16 on CPU:0 is off from the CPU" in capsys.readouterr().err
 

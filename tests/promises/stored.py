@@ -13,8 +13,8 @@ import zoo
 from helpers import assert_close
 
 import tf_sparseconv as sc
-from tf_sparseconv.models._scan_classifier import ScanClassifier, ScanPointClassifier
-from tf_sparseconv.scans._point_features import names_for
+from tf_sparseconv.scans._features.of_points import names_for
+from tf_sparseconv.scans._networks import ScanClassifier, ScanPointClassifier
 
 L, M = sc.layers, sc.models
 ONE_LEVEL = 1 / 255  # another processor's last bit can move a feature to the next int8 level

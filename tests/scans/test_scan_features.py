@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tf_sparseconv as sc
 from tf_sparseconv.cli._scene import generate_scene
-from tf_sparseconv.scans import _shapes, _terrain, _voxel_features
+from tf_sparseconv.scans._features import of_voxels, terrain
+from tf_sparseconv.scans._features.shapes import shapes
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def scene():
 
 
 def heights(positions):
-    return _terrain.heights(positions).numpy()
+    return terrain.heights(positions).numpy()
 
 
 def test_the_terrain_is_found_under_houses_and_trees(scene):
@@ -59,13 +60,13 @@ def test_low_noise_leaves_the_other_heights(scene, rng, count, depths, limit):
     ],
 )
 def test_degenerate_scans_have_finite_features(positions):
-    found = [heights(positions), *_shapes.shapes(positions).values()]
+    found = [heights(positions), *shapes(positions).values()]
     assert all(np.isfinite(each).all() and len(each) == len(positions) for each in found)
 
 
 def test_shapes_follow_the_eigenvalues(scene):
     positions, _ = scene
-    found = _shapes.shapes(positions)
+    found = shapes(positions)
     for row in range(0, len(positions), 997):
         for scale, side in (("near", 1), ("far", 2)):
             cells = positions // side
@@ -86,7 +87,7 @@ def test_old_features_of_points_on_a_voxels_edge_are_the_same_in_a_graph():
     positions = tf.constant(np.arange(900)[:, None] * [0, 0, 0.01])
 
     def features(positions):
-        return _voxel_features.voxelize(positions, tf.ones([900, 3]), tf.ones(900), 0.1)[1].features
+        return of_voxels.voxelize(positions, tf.ones([900, 3]), tf.ones(900), 0.1)[1].features
 
     assert_close(tf.function(features)(positions), features(positions), 1e-9)
 

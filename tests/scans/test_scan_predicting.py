@@ -1,5 +1,6 @@
 """`sc.scans` with the shipped model: the forms of points, other terrain and sensors, and scores."""
 
+import dataclasses
 import pickle
 
 import laspy
@@ -13,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scans import as_records, load_aerial_once, scene, write_las
 
 import tf_sparseconv as sc
-from tf_sparseconv.scans import _inference, _loading
+from tf_sparseconv.scans._inference.loading import SHIPPED
 
 pytestmark = too_large_to_emulate
 no_warning = pytest.mark.filterwarnings("error::tf_sparseconv.scans.ScanWarning")
@@ -43,7 +44,7 @@ def joined(first, second):
 
 
 def test_the_shipped_model(aerial, points, plain):
-    assert _loading.SHIPPED["aerial"].stat().st_size < 5_000_000
+    assert SHIPPED["aerial"].stat().st_size < 5_000_000
     assert list(aerial.classes) == ["other", "ground", "vegetation", "building"]
     assert (aerial.voxel_size, aerial.unit) == (0.5, "metre")
     assert np.mean(plain.codes == points["classification"]) > 0.98
@@ -259,8 +260,9 @@ def test_tiles_agree_with_the_whole_only_with_their_margins(aerial, monkeypatch)
     points = {name: values[::6] for name, values in scene(2, side=140).items()}
     engine, sizes, limit = aerial._engine, [], 4e-4
     whole = aerial.predict(points)
-    for share in ("context_share", "tile_share"):
-        monkeypatch.setattr(engine.features, share, 1)
+    context = dataclasses.replace(engine.features.context, tile_share=1)
+    monkeypatch.setattr(engine.features, "context", context)
+    monkeypatch.setattr(engine.features, "tile_share", 1)
 
     def differences():
         tiled = aerial.predict(points, tile_points=30_000)
@@ -271,9 +273,12 @@ def test_tiles_agree_with_the_whole_only_with_their_margins(aerial, monkeypatch)
         monkeypatch.setattr(engine, name, lambda *x, f=traced: sizes.append(len(x[0])) or f(*x))
     assert differences() < limit
     assert len(sizes) >= 4 and max(sizes) <= 30_000
-    for owner, margin in ((_inference, "_MARGIN"), (engine.features, "margin")):
+    for without_margin in (
+        ("tf_sparseconv.scans._inference.engine._MARGIN", 0),
+        (engine.features, "context", dataclasses.replace(context, margin=0)),
+    ):
         with monkeypatch.context() as patch:
-            patch.setattr(owner, margin, 0)
+            patch.setattr(*without_margin)
             assert differences() > limit
 
 

@@ -98,7 +98,7 @@ def test_two_workers_of_which_one_is_killed_give_the_same_bytes(aerial, survey, 
 
     def die_while_writing(marker):
         """The first worker to have written a copy's points is killed before it can finish it."""
-        from tf_sparseconv.scans import _copies
+        from tf_sparseconv.scans._inference import one_file
 
         def dying(changes):
             yield from changes
@@ -109,8 +109,8 @@ def test_two_workers_of_which_one_is_killed_give_the_same_bytes(aerial, survey, 
             os.kill(os.getpid(), signal.SIGKILL)
             time.sleep(60)
 
-        usual = _copies.copy_with
-        _copies.copy_with = lambda a, b, changes, replace: usual(a, b, dying(changes), replace)
+        usual = one_file.copy_with
+        one_file.copy_with = lambda a, b, changes, replace: usual(a, b, dying(changes), replace)
 
     with sc.scans.local_workers(2, memory_limit="3GB", env={"A": "b"}) as client:
         assert [each.memory_manager.memory_limit for each in client.cluster.workers.values()] == [

@@ -13,7 +13,11 @@ from scans import load_aerial_once, scene, shrink_training
 
 import tf_sparseconv as sc
 from tf_sparseconv.io import _columns
-from tf_sparseconv.scans import _crops, _objects, _sources, _store, _summary
+from tf_sparseconv.scans._reading import summary
+from tf_sparseconv.scans._reading.scan import Scan
+from tf_sparseconv.scans._reading.scratch import CELL, store
+from tf_sparseconv.scans._training import object_changes
+from tf_sparseconv.scans._training.crops import Crops
 
 CLASSES = {"ground": [2], "plants": [5, 3], "roofs": [6]}
 
@@ -29,18 +33,18 @@ def test_crops_and_statistics_do_not_depend_on_pieces(aerial, monkeypatch):
     positions, needs = np.column_stack([points[axis] for axis in "xyz"]), engine.needs
     monkeypatch.setattr(_columns, "CHUNK_ROWS", 5000)
     with tempfile.TemporaryFile() as scratch:
-        pieces = _sources.Scan(points).pieces(needs)
-        cloud = _store.store(scratch, pieces, 0.5, needs.classes, needs.attributes)
+        pieces = Scan(points).pieces(needs)
+        cloud = store(scratch, pieces, 0.5, needs.classes, needs.attributes)
         counts = np.bincount(points["classification"])[[1, 2, 5, 6]]
         assert len(cloud.spans) == 5 and list(cloud.summary.class_counts) == list(counts)
         spread = points["intensity"].mean(), points["intensity"].std()
-        assert_allclose(_summary.spread([cloud.summary], "intensity"), spread)
+        assert_allclose(summary.spread([cloud.summary], "intensity"), spread)
 
-        first, second = (_crops.Crops([cloud], engine.features, needs.classes, n) for n in (0, 1))
+        first, second = (Crops([cloud], engine.features, needs.classes, n) for n in (0, 1))
         crops = [each._crop(n)[0]["positions"] for each in (first, second) for n in (0, 1, 1)]
         assert len({each.tobytes() for each in crops}) == 4
         for centre, count in zip(positions, [10, 9000, len(positions) + 1], strict=False):
-            cell = (centre[:2] // (0.5 * _store.CELL)).astype(int)
+            cell = (centre[:2] // (0.5 * CELL)).astype(int)
             found = first._nearest(cloud, cell, centre, count)["position"]
             distances = np.abs(positions - centre)[:, :2].max(axis=1)
             inside = positions[distances <= np.sort(distances)[:count][-1]]
@@ -51,10 +55,12 @@ def test_only_plants_and_buildings_change_their_height(rng):
     classes = [{"name": "", "codes": codes} for codes in ([1], [2], [5, 3], [6])]
     labels, heights = rng.integers(-1, 4, 500), rng.uniform(0, 40, 500)
     positions = rng.uniform(0, 50, (500, 3))
-    lifts = np.array([_objects.lifts(positions, heights, labels, classes, rng) for _ in range(20)])
+    lifts = np.array(
+        [object_changes.lifts(positions, heights, labels, classes, rng) for _ in range(20)]
+    )
     assert not lifts[:, labels < 2].any() and (lifts + heights).min() >= 0
     assert lifts[:, labels == 2].min() < -25 and lifts[:, labels == 3].min() < -25
-    assert not _objects.lifts(positions, heights, labels.clip(-1, 1), classes[:2], rng).any()
+    assert not object_changes.lifts(positions, heights, labels.clip(-1, 1), classes[:2], rng).any()
 
 
 def coloured(seed):
@@ -69,7 +75,7 @@ def coloured(seed):
 
 @too_large_to_emulate
 def test_fine_tuning_on_new_classes_and_colour(aerial, tmp_path, monkeypatch):
-    monkeypatch.setattr(_crops, "_CROPS", 1)
+    monkeypatch.setattr("tf_sparseconv.scans._training.crops._CROPS", 1)
     before = aerial.model.get_weights()
     classes = {"road": [11], "ground": [2], "plants": [5, 3]}
     attributes = ["Intensity", "rgb", "depth"]

@@ -9,7 +9,9 @@ import numpy as np
 
 from tf_sparseconv import cli
 from tf_sparseconv.cli._scene import generate_scene
-from tf_sparseconv.scans import _classifier, _crops, _loading, _training, load
+from tf_sparseconv.scans import _classifier, load
+from tf_sparseconv.scans._inference import loading
+from tf_sparseconv.scans._training import crops, settings
 
 CLASSES = ["--classes", "ground=2", "vegetation=5,3", "building=6"]
 ORIGIN = np.array([770_500, 6_277_500, 0])
@@ -62,23 +64,23 @@ def classes_in(path):
 
 @functools.cache
 def _aerial_engine():
-    return _loading.read_engine(Path("aerial"))
+    return loading.read_engine(Path("aerial"))
 
 
 def load_aerial_once(patch=setattr):
     """Spares each use of the shipped model the seconds that loading and tracing take."""
 
     def read(path):
-        return _aerial_engine() if str(path) == "aerial" else _loading.read_engine(path)
+        return _aerial_engine() if str(path) == "aerial" else loading.read_engine(path)
 
     patch(_classifier, "read_engine", read)
     return load("aerial")
 
 
-def shrink_training(crops, patch=setattr):
+def shrink_training(count, patch=setattr):
     """With its usual epsilon, Adam would magnify rounding, and hide a gradient's scale."""
-    patch(_training, "POINT_PLANES", (8, 8))
-    patch(_crops, "_CROPS", crops)
+    patch(settings, "POINT_PLANES", (8, 8))
+    patch(crops, "_CROPS", count)
     patch(keras.optimizers, "AdamW", functools.partial(keras.optimizers.AdamW, epsilon=1e-3))
 
 

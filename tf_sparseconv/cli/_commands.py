@@ -12,14 +12,19 @@ from typing import Any
 import tensorflow as tf
 
 from .. import scans
-from .._atomic import writing
-from ..scans import _cluster, _plot
-from ..scans._classes import labels_of
-from ..scans._paths import check_output, is_one_to_one
+from .._toolkit import writing
+from ..scans._toolkit import (
+    check_output,
+    check_plot,
+    connect,
+    draw_points,
+    is_one_to_one,
+    labels_of,
+)
 from ..serving import onnx_library, op_library
 from . import _reports
-from ._messages import progress_bar, say, show_error
 from ._scene import CLASSES, generate_scene
+from ._terminal import progress_bar, say, show_error
 
 _DEMO_PLOT = Path("demo.png")
 _QUIET_START = """
@@ -54,7 +59,7 @@ def demo(steps: int, seed: int, plot: Path | None) -> None:
     elif plot is None and importlib.util.find_spec("matplotlib"):
         plot = _DEMO_PLOT
     if plot:
-        _plot.check(plot)
+        check_plot(plot)
     seen, unseen = generate_scene(seed), generate_scene(seed + 1)
     one_device = tf.distribute.get_strategy()
     classifier = scans.train(seen, CLASSES, 0.5, steps, seed, strategy=one_device, log=say)
@@ -64,7 +69,7 @@ def demo(steps: int, seed: int, plot: Path | None) -> None:
         codes = unseen.attributes["classification"], classifier.predict(unseen).codes
         truth, predicted = (labels_of(each, classifier.model.classes) for each in codes)
         panels = {"truth": truth, "predicted": predicted}
-        _plot.draw_points(plot, unseen.positions, panels, classifier.model.classes)
+        draw_points(plot, unseen.positions, panels, classifier.model.classes)
         say(f"Drew {plot}")
 
 
@@ -115,7 +120,7 @@ def predict(
 def _client(workers: int | None, scheduler: str | None) -> contextlib.AbstractContextManager[Any]:
     if workers:
         return scans.local_workers(workers, preload=[_QUIET_START])
-    return _cluster.connect(scheduler) if scheduler else contextlib.nullcontext()
+    return connect(scheduler) if scheduler else contextlib.nullcontext()
 
 
 def evaluate(
@@ -130,7 +135,7 @@ def evaluate(
     if json:
         check_output(json, [".json"], [*files, model])
     if plot:
-        _plot.check(plot, [*files, model])
+        check_plot(plot, [*files, model])
     try:
         scores = _load(model, int8).evaluate(files, **options)
     except scans.FilesFailed as failed:

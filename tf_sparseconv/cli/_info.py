@@ -7,13 +7,13 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
-from .. import _native, scans
-from .._library import BUILD
-from ._check import check_devices
+from .. import scans
+from .._toolkit import BUILD, instruction_set, instruction_sets
+from ._device_check import check_devices
 
 
 def _installation() -> dict[str, str]:
-    available = _native.instruction_sets()
+    available = instruction_sets()
     gpus = [
         tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
         for gpu in tf.config.list_physical_devices("GPU")
@@ -24,7 +24,7 @@ def _installation() -> dict[str, str]:
         "TensorFlow": f"{tf.__version__} (built against {', '.join(BUILD['tensorflow'])})",
         "Keras": keras.__version__,
         "Python": f"{platform.python_version()} on {platform.machine()}",
-        "instruction set": f"{_native.instruction_set()} (available: {', '.join(available)})",
+        "instruction set": f"{instruction_set()} (available: {', '.join(available)})",
         "CUDA": targets if BUILD["cuda"] else "not built",
         "GPUs": ", ".join(gpus) or "none that TensorFlow sees",
     }

@@ -8,11 +8,10 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from .._printable import printable
-from ..scans._tiles import DEFAULT_POINTS
-from ..scans._training import DEFAULT_STEPS
+from .._toolkit import printable
+from ..scans._toolkit import DEFAULT_POINTS, DEFAULT_STEPS
 from . import _commands, _info
-from ._messages import one_line_warnings, show_error
+from ._terminal import one_line_warnings, show_error
 
 
 class _Parser(argparse.ArgumentParser):

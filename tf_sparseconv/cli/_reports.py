@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._printable import printable
+from .._toolkit import printable
 from ..scans import FileResult, Scores
-from ..scans._units import assumption
+from ..scans._toolkit import assumption
 
 
 def written(result: FileResult) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..io import Points
-from ..io._units import METRE, Units
+from ..io._toolkit import METRE, Units
 
 CLASSES = {"ground": [2], "vegetation": [5], "building": [6]}
 

@@ -1,4 +1,4 @@
-"""Reading point cloud files. Within the package, `_formats` also reads in chunks, and copies."""
+"""Reading point cloud files."""
 
 from ._read import Points, read_points
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ._names import axes_among
+from ._column_names import axes_among
 
 Columns = dict[str, np.ndarray]
 

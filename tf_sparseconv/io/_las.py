@@ -9,11 +9,11 @@ import numpy as np
 
 from .._extras import require
 from . import _las_damage, _laz
+from ._column_names import repeated
 from ._columns import Columns, chunk_sizes
 from ._faults import Fault, parsing
 from ._las_extra import descriptors, dimensions
 from ._las_layout import KIND, Layout, read_layout
-from ._names import repeated
 
 
 def parsed_header(layout: Layout, file: BinaryIO) -> Any:

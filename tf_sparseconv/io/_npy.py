@@ -7,9 +7,9 @@ from typing import BinaryIO
 import numpy as np
 
 from ._changes import Changes, check_fit, merged
+from ._column_names import has_axes, units_of_axes
 from ._columns import Columns, chunk_slices, numbered, of_records, row_type
 from ._faults import Fault, parsing
-from ._names import has_axes, units_of_axes
 from ._units import Units
 
 

@@ -10,12 +10,12 @@ from typing import BinaryIO
 import numpy as np
 
 from .._extras import require
+from ._ascii import as_float32, as_position, filled_lines, spelled, with_cells
 from ._changes import Changes, check_fit, check_word, merged, widened
+from ._column_names import axes_among
 from ._columns import Columns, chunk_sizes, chunk_slices
 from ._faults import Fault, parsing
-from ._names import axes_among
 from ._pcd_header import Header, read_header
-from ._rows import as_float32, as_position, filled_lines, spelled, with_cells
 
 _SIZES = struct.Struct("<II")  # of a compressed body, and of what it holds
 

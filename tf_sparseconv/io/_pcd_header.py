@@ -10,8 +10,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from ._ascii import header_line
 from ._faults import Fault
-from ._rows import header_line
 
 _TYPES = {"F4", "F8", "U1", "U2", "U4", "U8", "I1", "I2", "I4", "I8"}
 _LAYOUT_KEYS = ("FIELDS", "SIZE", "TYPE", "COUNT", "POINTS")

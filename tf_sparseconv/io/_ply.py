@@ -6,13 +6,13 @@ from typing import BinaryIO
 
 import numpy as np
 
+from ._ascii import as_float32, as_position, filled_lines
 from ._changes import Changes, check_fit, check_word
+from ._column_names import axes_among
 from ._columns import Columns
 from ._faults import Fault, parsing
-from ._names import axes_among
 from ._ply_body import BinaryRows, TextRows, binary_rows, text_rows
 from ._ply_header import Header, read_header
-from ._rows import as_float32, as_position, filled_lines
 
 _BLOCK = 1 << 22
 

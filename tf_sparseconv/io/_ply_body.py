@@ -9,11 +9,11 @@ from typing import BinaryIO
 
 import numpy as np
 
+from ._ascii import filled_lines, spelled, with_cells
 from ._changes import widened
 from ._columns import chunk_sizes
 from ._faults import Fault
 from ._ply_header import Element
-from ._rows import filled_lines, spelled, with_cells
 
 
 def _truncated(element: Element) -> Fault:

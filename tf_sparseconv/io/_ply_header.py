@@ -7,9 +7,9 @@ from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
+from ._ascii import header_line
+from ._column_names import repeated
 from ._faults import Fault
-from ._names import repeated
-from ._rows import header_line
 
 _CLASSIC = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _CLASSIC |= {"float": "f4", "double": "f8"}

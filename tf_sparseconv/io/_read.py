@@ -9,9 +9,9 @@ import numpy as np
 
 from .._printable import printable_errors
 from . import _sweeps
+from ._column_names import has_axes
 from ._columns import joined, split
 from ._formats import read_chunks, stated_units
-from ._names import has_axes
 from ._units import Units
 
 

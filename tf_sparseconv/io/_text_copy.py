@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from ._ascii import spelled
 from ._changes import Changes
-from ._rows import spelled
 from ._text import blocks, text_columns
 from ._text_layout import Layout, is_number, numbered_lines, read_layout
 

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from ._column_names import axes_among, has_axes, repeated, units_of_axes
 from ._columns import numbered
-from ._names import axes_among, has_axes, repeated, units_of_axes
 from ._units import Units
 
 _SEPARATORS = (";", "\t", "|", ",", " ")  # a comma may be a decimal mark, and spaces may be padding

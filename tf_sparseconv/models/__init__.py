@@ -1,6 +1,5 @@
 """Ready-made networks, and the blocks that they are made of."""
 
-from . import _scan_classifier  # noqa: F401  (so that Keras can load what the command saves)
 from ._blocks import BottleneckBlock, ConvBlock, ResidualBlock
 from ._minkunet import MinkUNet
 from ._ptv3 import PointTransformerV3

@@ -1,11 +1,11 @@
 """Classifying LiDAR scans: training, predicting, scoring and exporting, on files of any size."""
 
 from ._classifier import Classifier, Prediction, load
-from ._cluster import local_workers
-from ._copies import FileResult
+from ._inference.dask_workers import local_workers
+from ._inference.many_files import FilesFailed
+from ._inference.one_file import FileResult
 from ._scores import Scores
-from ._surveys import FilesFailed
-from ._training import train
+from ._training.train import train
 from ._warnings import ScanWarning
 
 __all__ = [

@@ -10,19 +10,18 @@ import keras
 import numpy as np
 
 from .. import serving
-from .._arguments import integer
-from .._atomic import replacing
-from .._printable import printable, printable_errors
-from . import _plot, _surveys
+from .._toolkit import integer, printable, printable_errors, replacing
+from . import _plot
 from ._classes import by_name, first_codes, kept_codes
-from ._copies import FileResult, Options, failure
-from ._inference import Engine
-from ._loading import model_file, read_engine
+from ._inference import many_files
+from ._inference.engine import Engine
+from ._inference.loading import model_file, read_engine
+from ._inference.one_file import FileResult, Options, failure
 from ._paths import check_output, is_one_to_one, jobs_for, listed, sources_of
+from ._reading.scan import Scan, is_path
+from ._reading.tiles import DEFAULT_POINTS
+from ._reading.unit_conversion import as_units
 from ._scores import Scores, of_files
-from ._sources import Scan, is_path
-from ._tiles import DEFAULT_POINTS
-from ._units import as_units
 
 PathLike = str | os.PathLike[str]
 UnitNames = str | tuple[str, str] | None
@@ -203,7 +202,7 @@ class Classifier:
         may_exist = overwrite or skip_existing
         is_single, jobs = is_one_to_one(paths, output), jobs_for(paths, output, may_exist)
         if plot:
-            _plot.check(Path(plot), paths, overwrite)
+            _plot.check_plot(Path(plot), paths, overwrite)
         options = Options(
             kept_codes(self.model.classes, keep, reclassify),
             bool(confidence),
@@ -214,12 +213,12 @@ class Classifier:
             1 + _plot.MOST_POINTS // len(jobs) if plot else 0,
         )
         hooks = on_file or _ignore, progress or _ignore
-        results, sample = _surveys.run(self._engine, jobs, options, skip_existing, client, *hooks)
+        results, sample = many_files.run(self._engine, jobs, options, skip_existing, client, *hooks)
         if plot and len(sample):
             panels = {", ".join(each.name for each in paths)[:60]: sample[:, 3].astype(int)}
             _plot.draw_points(Path(plot), sample[:, :3], panels, self.model.classes)
         if errors := [each.error for each in results if each.error]:
-            raise errors[0] if is_single else _surveys.FilesFailed(results)
+            raise errors[0] if is_single else many_files.FilesFailed(results)
         return results
 
     @printable_errors()
@@ -259,7 +258,7 @@ class Classifier:
                 results.append(failure(source, None, error))
         scores = of_files(by_file) if by_file else None
         if scores is None or any(each.error for each in results):
-            raise _surveys.FilesFailed(results, scores)
+            raise many_files.FilesFailed(results, scores)
         if not scores.confusion.any():
             raise ValueError(f"files: no point in them has a code of the classes {self.classes}.")
         return scores

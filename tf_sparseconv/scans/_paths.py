@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..io._formats import FORMATS, copy_name, is_point_file
-from ._sources import is_path
+from ..io._toolkit import FORMATS, copy_name, is_point_file
+from ._reading.scan import is_path
 from ._warnings import warn
 
 

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._atomic import replacing
-from .._extras import require
-from .._printable import printable
+from .._toolkit import printable, replacing, require
 from ._classes import Classes
 from ._paths import check_output
 
@@ -16,7 +14,7 @@ MOST_POINTS = 400_000
 _USUAL_COLORS = {1: "#8e6bbf", 2: "#c9b18c", 3: "#9ccb6b", 4: "#64a84f", 5: "#2f7d3b", 6: "#cf4b3f"}
 
 
-def check(path: Path, inputs: Sequence[Path] = (), overwrite: bool = True) -> None:
+def check_plot(path: Path, inputs: Sequence[Path] = (), overwrite: bool = True) -> None:
     """Finds, before any work is done, what would stop a picture from being drawn."""
     check_output(path, [".png", ".pdf", ".svg"], inputs, overwrite)
     require("matplotlib.figure", "A plot")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._printable import printable
+from .._toolkit import printable
 from . import _plot
 
 
@@ -72,7 +72,7 @@ class Scores:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draws the confusion matrix in a `.png`, `.pdf` or `.svg` file."""
-        _plot.check(Path(path))
+        _plot.check_plot(Path(path))
         title = f"mean IoU {self.mean_iou:.3f}, accuracy {self.accuracy:.3f}"
         _plot.draw_confusion(Path(path), self.confusion, self.iou, title)
 

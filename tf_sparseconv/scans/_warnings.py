@@ -2,7 +2,7 @@
 
 import warnings
 
-from .._printable import printable
+from .._toolkit import printable
 
 
 class ScanWarning(UserWarning):

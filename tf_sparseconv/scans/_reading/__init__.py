@@ -1,0 +1,1 @@
+"""Reading a scan of any size into a scratch file, and going over it in tiles."""

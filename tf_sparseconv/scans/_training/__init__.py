@@ -1,0 +1,1 @@
+"""Training a network on scans whose points have classes."""
