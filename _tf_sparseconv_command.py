@@ -1,7 +1,7 @@
 """The commands' entry points. They are outside the package so as to run before TensorFlow's import.
 
-SIGTERM keeps its default, which ends the process even in the middle of a long op. Nothing is left
-behind then, because `tf_sparseconv._atomic` sees to its own drafts.
+SIGTERM keeps its default, which ends the process even in the middle of a long op. No output is half
+written then, because `tf_sparseconv._atomic` gives a file its name only once it is whole.
 """
 
 import contextlib

@@ -2,13 +2,10 @@
 
 import contextlib
 import errno
+import fcntl
 import io
 import os
 import shutil
-import signal
-import subprocess
-import sys
-import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -18,13 +15,8 @@ from typing import Any, BinaryIO
 _PREFIX = ".tf-sparseconv-"
 _STALE_SECONDS = 24 * 3600
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# Its input ends when this process does, however that happens.
-_WATCHER = """
-import os, shutil, signal, sys
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-os.read(0, 1)
-shutil.rmtree(sys.argv[1], ignore_errors=True)
-"""
+# Marks a draft's folder. Its lock proves nothing on another machine, which may not see it.
+_LOCKED_HERE = f"locked-on-{os.uname().nodename}"
 
 
 @contextlib.contextmanager
@@ -58,14 +50,11 @@ def replacing(path: Path, replace: bool = True) -> Iterator[Path]:
     What is replaced hands on its permissions. Without `replace`, nothing is. A folder replaces
     only an empty one.
 
-    The draft lies in a hidden folder beside `path`, which is removed whatever stops this process.
-    If the whole machine stops, the first write beside it after a day removes it.
+    The draft lies in a hidden folder beside `path`. If this process is killed, the next draft that
+    this machine makes beside it removes that folder. Another machine's does so after a day.
     """
-    folder = path.absolute().parent / f"{_PREFIX}{uuid.uuid4().hex}"
-    _remove_stale_drafts(folder.parent)
-    with naming_full_disk(path), _removed_afterwards(folder):
-        with _blaming(path):
-            folder.mkdir(0o700)
+    _remove_abandoned_drafts(path.absolute().parent)
+    with naming_full_disk(path), _folder_for_draft(path) as folder:
         draft = folder / f"draft{path.suffix.lower()}"
         yield draft
         for each in (draft, *draft.rglob("*")):
@@ -151,33 +140,38 @@ def _give_name(descriptor: int, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _removed_afterwards(folder: Path) -> Iterator[None]:
-    def terminate(number: int, _: object) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-        sys.exit(128 + number)  # a container's first process outlives the signal
-
-    handles_signal = (
-        threading.current_thread() is threading.main_thread()
-        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    )
-    command = [sys.executable, "-I", "-S", "-c", _WATCHER, str(folder)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watcher:
-        try:
-            if handles_signal:
-                signal.signal(signal.SIGTERM, terminate)
-            yield
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-            watcher.kill()
-            if handles_signal:
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _folder_for_draft(path: Path) -> Iterator[Path]:
+    folder = path.absolute().parent / f"{_PREFIX}{uuid.uuid4().hex}"
+    with contextlib.ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        with _blaming(path):
+            folder.mkdir(0o700)
+        with contextlib.suppress(OSError):  # some file systems have no locks
+            stack.enter_context(_locked(folder))
+            (folder / _LOCKED_HERE).touch()
+        yield folder
 
 
-def _remove_stale_drafts(parent: Path) -> None:
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Fails if another holds the lock. The system frees it however its holder ends."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned_drafts(parent: Path) -> None:
     for folder in parent.glob(_PREFIX + "[0-9a-f]" * 32):
-        with contextlib.suppress(OSError):  # another writer has just finished with it
-            touched = max(each.lstat().st_mtime for each in (folder, *folder.rglob("*")))
-            if time.time() - touched > _STALE_SECONDS:
+        with contextlib.suppress(OSError):  # its writer holds the lock, or has just finished
+            if (folder / _LOCKED_HERE).exists():
+                with _locked(folder):
+                    shutil.rmtree(folder)
+            elif _idle_seconds(folder) > _STALE_SECONDS:
                 shutil.rmtree(folder)
+
+
+def _idle_seconds(folder: Path) -> float:
+    return time.time() - max(each.lstat().st_mtime for each in (folder, *folder.rglob("*")))

@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -49,7 +48,6 @@ def test_a_file_appears_at_the_end_with_the_usual_permissions(tmp_path, either_s
             assert contents(tmp_path).get("a") == before
         assert contents(tmp_path) == {"a": after, "usual": b""}
         assert (tmp_path / "a").stat().st_mode == (tmp_path / "usual").stat().st_mode
-    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
@@ -100,52 +98,73 @@ def test_a_full_disk_under_a_library_with_its_own_errors(tmp_path):
 
 
 WRITER = """
-import pathlib, runpy, sys, threading, time
-atomic, kind, is_thread = runpy.run_path(sys.argv[1]), sys.argv[2], sys.argv[3] == "True"
-
-def write():
-    with atomic[kind](pathlib.Path("a")) as draft:
-        file = draft if kind == "writing" else draft.open("wb")
-        file.write(bytes(100_000))
-        print(flush=True)
-        time.sleep(60)
-
-threading.Thread(target=write).start() if is_thread else write()
+import pathlib, runpy, sys
+atomic, kind = runpy.run_path(sys.argv[1]), sys.argv[2]
+with atomic[kind](pathlib.Path("a")) as draft:
+    file = draft if kind == "writing" else draft.open("wb")
+    file.write(b"new")
+    file.flush()
+    print(flush=True)
+    sys.stdin.read()
 """
 
 
-@pytest.mark.parametrize(
-    ("kind", "is_thread", "number", "at_once"),
-    [
-        ("writing", False, signal.SIGTERM, True),
-        ("writing", True, signal.SIGKILL, False),
-        ("replacing", False, signal.SIGTERM, True),
-        ("replacing", True, signal.SIGTERM, False),
-        ("replacing", False, signal.SIGKILL, False),
-    ],
-)
-def test_a_signal_leaves_nothing(tmp_path, kind, is_thread, number, at_once):
-    command = [sys.executable, "-c", WRITER, _atomic.__file__, kind, str(is_thread)]
-    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "start_new_session": True}
-    with subprocess.Popen(command, **options) as writer:
+@contextlib.contextmanager
+def half_way(folder, kind):
+    """A process that is replacing the file `a`. It finishes once its input is closed."""
+    (folder / "a").write_bytes(b"old")
+    command = [sys.executable, "-c", WRITER, _atomic.__file__, kind]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=folder, **pipes) as writer:
         assert writer.stdout.readline() == b"\n"
-        assert kind == "writing" or os.listdir(tmp_path)
-        os.killpg(writer.pid, number)
+        yield writer
+
+
+def write_beside(folder):
+    with replacing(folder / "b") as draft:
+        draft.write_bytes(b"beside")
+
+
+@pytest.mark.parametrize("kind", ["writing", "replacing"])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_killed_writer_leaves_the_old_file_and_the_next_clears_its_draft(tmp_path, kind, number):
+    with half_way(tmp_path, kind) as writer:
+        writer.send_signal(number)
         assert writer.wait() == -number
-    deadline = time.monotonic() + (0 if at_once else 30)
-    while os.listdir(tmp_path) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    assert not os.listdir(tmp_path)
+    assert kind == "writing" or len(list(tmp_path.glob(".*/draft"))) == 1
+    assert [each.name for each in tmp_path.glob("[!.]*")] == ["a"]
+    write_beside(tmp_path)
+    assert contents(tmp_path) == {"a": b"old", "b": b"beside"}
 
 
-def test_only_stale_drafts_are_cleared(tmp_path):
+def test_the_draft_of_a_live_writer_stays_however_old_it_is(tmp_path):
+    with half_way(tmp_path, "replacing") as writer:
+        for path in tmp_path.rglob("*"):
+            os.utime(path, (0, 0))
+        write_beside(tmp_path)
+    assert writer.returncode == 0 and contents(tmp_path) == {"a": b"new", "b": b"beside"}
+
+
+def test_without_locks_drafts_still_spare_each_other(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(_atomic.fcntl, "flock", refuse)
+    with replacing(tmp_path / "a") as draft:
+        draft.write_bytes(b"new")
+        write_beside(tmp_path)
+    assert contents(tmp_path) == {"a": b"new", "b": b"beside"}
+
+
+def test_drafts_of_other_machines_are_cleared_only_when_stale(tmp_path):
     stale, live, other = (
         tmp_path / f".tf-sparseconv-{end}" for end in ("a" * 32, "b" * 32, "mine")
     )
     for folder in (stale, live, other):
         folder.mkdir()
         (folder / "draft").touch()
-    for path in (stale, stale / "draft", live, other, other / "draft"):
+        (folder / "locked-on-another machine").touch()
+    for path in (stale, *stale.iterdir(), live, other, *other.iterdir()):
         os.utime(path, (0, 0))
     with replacing(tmp_path / "a") as draft:
         draft.touch()
