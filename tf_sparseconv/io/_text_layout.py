@@ -35,7 +35,8 @@ class Layout:
         """Each point's line, with its number. In a .pts file, each scan follows its own count."""
         declared, count = self.declared_rows, 0
         for number, line in itertools.islice(numbered_lines(self.path), self.first_line - 1, None):
-            if declared is not None and (next_scan := _COUNT.fullmatch(line)):
+            # Looking for a decimal point is far quicker than a match that fails.
+            if declared is not None and "." not in line and (next_scan := _COUNT.fullmatch(line)):
                 self._check_count(count, declared)
                 declared, count = int(next_scan[1]), 0
             elif line[0].isdigit() or _holds_values(line):
