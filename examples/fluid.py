@@ -1,7 +1,7 @@
 """Rebuilds a published fluid simulator from our layers, loads its weights, and runs it.
 
 The network is that of Ummenhofer, Prantl, Thuerey and Koltun, "Lagrangian Fluid Simulation with
-Continuous Convolutions" (2020). docs/examples.md says what the folder must hold.
+Continuous Convolutions" (2020). docs/index.md says what the folder must hold.
 """
 
 import argparse
