@@ -21,7 +21,7 @@ from benchmarks.gpu import common, unet, waste
 
 def test_the_timed_network_is_minkunet18():
     # In this cloud no ReLU's input is so near zero that rounding decides whether it has a gradient.
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(2)
     inputs = common.seeded_inputs(random_voxels(rng, 300, side=64))
     batch = {"features": inputs.normal("x", inputs.rows, 4), "coordinates": inputs.coordinates}
     with tf.device("CPU"):
