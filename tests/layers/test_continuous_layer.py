@@ -174,3 +174,43 @@ def test_the_published_fluid_simulator(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/fluid.py"))
     assert float(capsys.readouterr().out.split()[-2]) < 1e-5
     assert (tmp_path / "plot.png").exists()
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("distance", [0.999, 0.9999999, 1])
+def test_gradients_are_finite_for_a_lone_neighbour_at_the_rim(distance, traced):
+    layer = ContinuousConv(2, 3, window_function="poly6")
+    given = tf.ones([1, 2]), tf.constant([[distance, 0.0, 0]]), tf.zeros([1, 3]), tf.constant(2.0)
+    layer(*given)
+
+    def gradients(*given):
+        with tf.GradientTape() as tape:
+            tape.watch(given)
+            y = layer(*given)
+        return tape.gradient(y, [*given, layer.kernel])
+
+    found = (tf.function(gradients) if traced else gradients)(*given)
+    assert all(np.isfinite(each).all() for each in found)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("continuous", [False, True])
+def test_normalising_by_tiny_importances_has_the_right_gradient(continuous, traced):
+    """The output is the weighted mean of 1 and 5, which is 4."""
+    x, places, tiny = tf.constant([[1.0], [5]]), tf.zeros([2, 3]), 1e-25
+
+    def gradient(weights):
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            if continuous:
+                geometry = tf.ones([1] * 5), places[:1], 1.0, None, places
+                y = sc.ops.continuous_conv(
+                    *geometry, x, None, [0, 1], weights, [0, 2], normalize=True
+                )
+            else:
+                lists = [0, 1], [0, 0], weights, [0, 2]
+                y = sc.ops.sparse_conv(tf.ones([1] * 3), x, None, *lists, normalize=True)
+        return tape.gradient(y, weights)
+
+    found = (tf.function(gradient) if traced else gradient)(tf.constant([tiny, 3 * tiny]))
+    assert_close(found * tiny, [(1 - 4) / 4, (5 - 4) / 4], 1e-5)

@@ -49,5 +49,8 @@ def or_filled(values: tf.Tensor, length: tf.Tensor, fill: float) -> tf.Tensor:
 
 
 def reciprocal_or_one(divisors: tf.Tensor) -> tf.Tensor:
-    # In a graph, `1 / x` becomes Reciprocal, which TensorFlow 2.20 only approximates.
-    return -1 / -tf.where(tf.equal(divisors, 0), tf.ones_like(divisors), divisors)
+    divisors = tf.where(tf.equal(divisors, 0), tf.ones_like(divisors), divisors)
+    fixed = tf.stop_gradient(divisors)
+    # In a graph, `1 / x` becomes Reciprocal, which TensorFlow 2.20 only approximates. The second
+    # division is by 1. It makes the gradient divide by a tiny divisor twice, and not by its square.
+    return -1 / -fixed / (divisors / fixed)
