@@ -6,9 +6,21 @@ The points lie at survey coordinates, where float32 would move them to other vox
 import pytest
 import sweep
 
+# What a plain Keras model must refuse. All else must work, and so must every use of an sc.Model.
+ARRAYS = {"predict", "one slice", "fit"}  # the inputs have types, but Keras rounds arrays first
+ANY_CALL = {"everything"}  # the model itself narrows its inputs
+REFUSED = {
+    "functional": ARRAYS,
+    "sequential": ANY_CALL,
+    "subclassed": ANY_CALL,
+    "made_in_build": ANY_CALL,
+    "functional_in_subclassed": ANY_CALL,
+    "subclassed_in_functional": ARRAYS,
+    "subclassed_in_subclassed": ANY_CALL,
+}
+
 
 @pytest.mark.parametrize(("style", "base", "entry"), sweep.WAYS)
 def test_each_use_is_right_or_names_the_cure(style, base, entry, rng, tmp_path):
     refused = sweep.refused_uses(style, base, entry, True, rng, tmp_path)
-    if style.endswith("functional"):  # its inputs have types, so only arrays are spoilt
-        assert refused <= {"predict", "one slice", "fit"}
+    assert refused == (REFUSED[style] if base == "keras" else set())
