@@ -1,8 +1,7 @@
 """Conversion and checking of arguments. Each error starts with the argument's name."""
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +15,9 @@ Stride: TypeAlias = tuple[int, ...]
 
 INT32_MAX = 2**31 - 1
 FLOAT_TYPES = (tf.float16, tf.bfloat16, tf.float32, tf.float64)
+STEPS_PER_VOXEL = 64  # that the type of positions must tell apart
+_EPSILON = {tf.float16: 2**-10, tf.bfloat16: 2**-7, tf.float32: 2**-23}
+_WIDEN = "Keep them in float64 from the start. If they are exact as they are, cast them to float64."
 
 
 def integer(value: Any, name: str, least: int = 1, most: int = INT32_MAX) -> int:
@@ -55,16 +57,25 @@ def voxel_sizes(value: float | Sequence[float], rank: int) -> tuple[float, ...]:
     return sizes
 
 
-def warn_if_coarse(positions: np.ndarray, voxel_size: Sequence[float]) -> None:
-    if positions.dtype.kind != "f" or positions.dtype.itemsize >= 8 or positions.size == 0:
-        return
-    steps = np.spacing(np.abs(positions).max(axis=0))
-    if np.any(steps > np.asarray(voxel_size) / 64):
-        warnings.warn(
-            f"positions: {positions.dtype} resolves only steps of {steps.max():g} this far from "
-            f"the origin, too coarse for voxels of {min(voxel_size):g}. Keep them in float64.",
-            stacklevel=3,
-        )
+def coarse_error(dtype: str, name: str = "positions", cure: str = _WIDEN) -> str:
+    return f"{name}: {dtype} is too coarse this far from the origin. {cure}"
+
+
+def resolved(
+    positions: tf.Tensor, least_step: Any, name: str = "positions", cure: str = _WIDEN
+) -> tf.Tensor:
+    """`positions`, unless their type cannot resolve `least_step` where they lie."""
+    if positions.dtype not in _EPSILON:
+        return positions
+    steps = tf.abs(tf.cast(positions, tf.float64)) * _EPSILON[positions.dtype]
+    too_coarse = tf.reduce_any((steps > least_step) & tf.math.is_finite(steps))
+    return checked(positions, ~too_coarse, coarse_error(positions.dtype.name, name, cure))
+
+
+def refuse_unknown(given: Iterable[str], known: Collection[str], owner: str) -> None:
+    for name in given:
+        if name not in known:
+            raise TypeError(f"{name}: {owner} has no such argument. It takes {', '.join(known)}.")
 
 
 def one_of(value: Any, choices: Sequence[Any], name: str) -> Any:

@@ -233,3 +233,20 @@ def test_a_step_builds_no_map_of_its_own():
     printed = run_python(code, cwd=os.path.dirname(__file__), **counting)
     prebuilt, for_inference, not_prebuilt = map(int, printed.split()[-3:])
     assert prebuilt <= 0 < 100_000 < for_inference < not_prebuilt
+
+
+@pytest.mark.parametrize("cropped", [False, True])
+def test_float32_positions_give_every_voxel_or_are_refused(cropped):
+    def voxel_count(start, dtype):
+        positions = (start + 0.05 + 0.1 * np.arange(10))[:, np.newaxis].astype(dtype)
+        clouds = repeated({"positions": positions, "features": np.ones((10, 1))}, 1)
+        if cropped:
+            clouds = sc.data.crop(clouds, 20).map(
+                lambda cloud: {**cloud, "positions": cloud["positions"] + 0.05}
+            )
+        return len(sc.data.voxelize(clouds, 0.1).get_single_element()["coordinates"])
+
+    assert voxel_count(6_277_550, np.float64) == voxel_count(-13_000, np.float32) == 10
+    for start in (6_277_550, -6_277_550):
+        with pytest.raises(BAD_INPUT, match="float32 is too coarse .* Keep them in float64"):
+            voxel_count(start, np.float32)

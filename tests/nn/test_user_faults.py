@@ -235,7 +235,7 @@ def test_survey_coordinates():
     ):
         np.testing.assert_array_equal(voxelize(positions), 25_110_000 + np.arange(100))
         np.testing.assert_array_equal(voxelize(positions.tolist()), 25_110_000 + np.arange(100))
-        with pytest.warns(UserWarning, match="float32 .* too coarse"):
+        with pytest.raises(BAD_INPUT, match="float32 is too coarse .* float64"):
             voxelize(positions.astype(np.float32))
 
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from .. import _native, offsets
 from .._arguments import (
+    STEPS_PER_VOXEL,
     PerAxis,
     Stride,
     TensorLike,
@@ -15,11 +16,11 @@ from .._arguments import (
     as_floats,
     checked,
     one_of,
+    resolved,
     row_count,
     same_rows,
     spatial_rank,
     voxel_sizes,
-    warn_if_coarse,
     wide_type,
     with_rank,
 )
@@ -59,7 +60,8 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
 
     Args:
         features: `[N, C]` floats.
-        positions: `[N, D]`, float32 or float64, all finite.
+        positions: `[N, D]`, float32 or float64, all finite. In float32 they must lie within
+            131,072 voxels of the origin.
         batch_index: `[N]` integers; by default all 0.
         voxel_size: One size, or one for each axis.
 
@@ -91,11 +93,9 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         batch_index = with_rank(batch_index, 1, "batch_index", "[N]")
         warn_once_if_gpu_is_unused()
         refuse_cut_clouds(positions)
-        positions = refuse_narrowed(positions, np.divide(sizes, 64), "positions")
+        least_step = np.divide(sizes, STEPS_PER_VOXEL)
+        positions = resolved(refuse_narrowed(positions, least_step, "positions"), least_step)
         handle, manager = raw.tfsc_points(tf.cast(positions, tf.float64), batch_index, sizes)
-        if positions.dtype == tf.float32 and not tf.is_symbolic_tensor(positions):
-            farthest = tf.reduce_max(tf.abs(positions), axis=0, keepdims=True)  # less to fetch
-            warn_if_coarse(np.maximum(farthest.numpy(), 0), sizes)
         self.features = features
         self.positions = positions
         self.batch_index = tf.cast(batch_index, tf.int32)
@@ -228,7 +228,8 @@ def as_points(value: Any, name: str = "points") -> PointTensor:
     raise TypeError(
         f"{name}: expected a PointTensor, but got {type(value).__qualname__}. Make one with "
         "sc.PointTensor or ToPoints. If an earlier layer dropped the positions, wrap it in "
-        "sc.layers.Pointwise. SPVCNN keeps them with num_classes=None."
+        "sc.layers.Pointwise. SPVCNN keeps them with num_classes=None. "
+        "tf.recompute_grad and keras.remat drop them too: use sc.models.Recompute."
     )
 
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
-from .._arguments import integer
+from .._arguments import STEPS_PER_VOXEL, integer, resolved
 from ._elements import Cloud, checked_rows, masked, require_parts
 
 _WAVES = 6
+_STEPS_PER_CROP = 64 * STEPS_PER_VOXEL  # `crop` is not told the voxels' size; most crops hold more
 
 
 def _map_randomly(
@@ -46,7 +47,8 @@ def crop(
         last = tf.maximum(tf.size(finite, tf.int64), 1)
         row = tf.random.stateless_uniform([], key, 0, last, tf.int64)
         centre = tf.reduce_sum(tf.gather(positions, finite[row : row + 1]), axis=0)  # 0 if empty
-        moved = positions - centre
+        # Once they are near the origin, nothing shows that the positions were too coarse.
+        moved = positions - resolved(centre, 2 * reach / _STEPS_PER_CROP)
         inside = tf.reduce_all(tf.abs(moved) < tf.cast(reach, moved.dtype), axis=1)
         return masked({**cloud, "positions": moved}, inside)
 

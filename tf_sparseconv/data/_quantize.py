@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _native
-from .._arguments import one_of, voxel_sizes, warn_if_coarse
+from .._arguments import STEPS_PER_VOXEL, coarse_error, one_of, voxel_sizes
 from .._primitives.reduction import MERGE_MODES
 
 
@@ -61,7 +61,10 @@ def quantize(
     sizes = voxel_sizes(voxel_size, points.shape[1])
     kept = np.flatnonzero(np.isfinite(points).all(axis=1))
     finite = points if len(kept) == len(points) else points[kept]
-    warn_if_coarse(finite, sizes)
+    if finite.dtype.kind == "f" and finite.dtype.itemsize < 8:
+        steps = np.abs(finite).max(axis=0, initial=0) * np.float64(np.finfo(finite.dtype).eps)
+        if np.any(steps > np.divide(sizes, STEPS_PER_VOXEL)):
+            raise ValueError(coarse_error(finite.dtype.name))
     voxels, rows = _native.quantize(finite, sizes)
 
     inverse = np.full(len(points), -1)
