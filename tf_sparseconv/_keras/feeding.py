@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .._arguments import checked
+from .._arguments import checked, resolved
 from .callers import Run, current_run, layer_calls
 from .private import KerasFunctional, casts_inputs, is_shape_placeholder
 
@@ -23,7 +23,6 @@ KEEP_FLOAT64 = (
 )
 _DEFAULT_BATCH_SIZE = 32
 _STEP_MAKERS = ("make_train_function", "make_test_function", "make_predict_function")
-_EPSILON = {tf.float16: 2**-10, tf.bfloat16: 2**-7, tf.float32: 2**-23}
 
 
 class _Harm(enum.Flag):
@@ -79,12 +78,7 @@ def refuse_narrowed(positions: tf.Tensor, least_step: Any, name: str) -> tf.Tens
     """`positions`, unless Keras may have narrowed them and they no longer resolve `least_step`."""
     if positions.dtype == tf.float64 or not _may_narrow():
         return positions
-    steps = tf.abs(tf.cast(positions, tf.float64)) * _EPSILON[positions.dtype]
-    return checked(
-        positions,
-        ~tf.reduce_any((steps > least_step) & tf.math.is_finite(steps)),
-        f"{name}: {positions.dtype.name} is too coarse this far from the origin. {KEEP_FLOAT64}",
-    )
+    return resolved(positions, least_step, name, KEEP_FLOAT64)
 
 
 def refuse_cast(coordinates: tf.Tensor) -> tf.Tensor:
