@@ -250,3 +250,26 @@ def test_float32_positions_give_every_voxel_or_are_refused(cropped):
     for start in (6_277_550, -6_277_550):
         with pytest.raises(BAD_INPUT, match="float32 is too coarse .* Keep them in float64"):
             voxel_count(start, np.float32)
+
+
+@pytest.mark.parametrize("kind", [keras.Model, sc.Model])
+def test_a_stage_after_prebuilding_is_used_or_refused(rng, kind):
+    inputs = sc.Input(2, row_lengths=True)
+    x = sc.layers.Conv3D(2, 3)(sc.layers.ToSparse()(inputs))
+    model = kind(inputs, sc.layers.GlobalSumPooling()(x))
+    voxels = sc.data.voxelize(repeated(random_cloud(rng), 1), 1)
+    plain = sc.data.batch(voxels, 1, row_lengths=True)
+    prebuilt = sc.data.prebuild_maps(plain, model)
+
+    def output(batches, key, change):
+        return model(batches.map(lambda x, _: {**x, key: change(x[key])}).get_single_element())
+
+    doubled = (output(each, "features", lambda rows: 2 * rows) for each in (prebuilt, plain))
+    assert_array_equal(*doubled)
+    for key, change in (
+        ("coordinates", lambda cells: cells * [1, -1, 1, 1]),
+        ("coordinates", lambda cells: cells[1:]),
+        ("row_lengths", lambda lengths: tf.pad(lengths, [[0, 1]])),
+    ):
+        with pytest.raises(BAD_INPUT, match="prebuild_maps the last stage"):
+            output(prebuilt, key, change)

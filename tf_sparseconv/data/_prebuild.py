@@ -29,9 +29,10 @@ def prebuild_maps(
 ) -> tf.data.Dataset:
     """Builds the kernel maps that `model` will need for each batch, while earlier steps run.
 
-    The maps travel in the batch, whose "features" become a `SparseTensor`. So make this the last
-    stage. It helps on the CPU only: a GPU builds its own maps. Maps onto voxels that the model
-    itself makes, by pruning, expansion or union, are left to the model.
+    The maps travel in the batch, whose "features" become a `SparseTensor`. The model refuses a
+    batch whose coordinates a later stage has changed. This helps on the CPU only: a GPU builds its
+    own maps. Maps onto voxels that the model itself makes, by pruning, expansion or union, are left
+    to the model.
 
     Args:
         batches: `sc.Input`'s dicts, or tuples that start with one, as from `batch`.

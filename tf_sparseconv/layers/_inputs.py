@@ -98,8 +98,8 @@ class ToSparse(_EntryLayer):
         )
 
     def call(self, inputs: Mapping[str, Any]) -> SparseTensor:
-        if isinstance(_part(inputs, "features"), SparseTensor):  # as from sc.data.prebuild_maps
-            return inputs["features"]
+        if isinstance(_part(inputs, "features"), SparseTensor):
+            return _as_prebuilt(inputs)
         coordinates, batch_size = refuse_cast(as_coordinates(_part(inputs, "coordinates"))), None
         if inputs.get("row_lengths") is not None:
             lengths = as_integer_input(inputs["row_lengths"], "row_lengths")
@@ -111,6 +111,25 @@ class ToSparse(_EntryLayer):
             batch_size=batch_size,
             duplicates=self.duplicates,
         )
+
+
+def _as_prebuilt(inputs: Mapping[str, Any]) -> SparseTensor:
+    """Features that are already on voxels, which the other arrays must still describe."""
+    x, given = inputs["features"], inputs.get("coordinates")
+    if given is None or given.shape[0] == 0:  # a network passes none along with a tensor
+        return x
+    ours, theirs = (tf.cast(each, tf.float64) for each in (x.coordinates, given))
+    equal = tf.raw_ops.Equal(x=ours, y=theirs, incompatible_shape_error=False)
+    same = tf.reduce_all(equal) & tf.equal(tf.size(ours), tf.size(theirs))
+    if inputs.get("row_lengths") is not None:
+        items = row_count(tf.convert_to_tensor(inputs["row_lengths"]))
+        same &= tf.equal(items, tf.cast(x.batch_size, tf.int64))
+    message = (
+        "coordinates: they or the row_lengths have changed since the features were put on their "
+        "voxels. Make sc.data.prebuild_maps the last stage. If the model itself changes them "
+        "before ToSparse, leave that stage out."
+    )
+    return x.with_features(checked(x.features, same, message))
 
 
 def _checked_batch_size(lengths: tf.Tensor, coordinates: tf.Tensor) -> tf.Tensor:
