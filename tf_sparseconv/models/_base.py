@@ -1,5 +1,6 @@
 """What our models share."""
 
+import inspect
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
@@ -8,7 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .._arguments import integer
+from .._arguments import integer, refuse_unknown
 from .._keras.private import sublayers
 from .._model import Functional
 from .._tensors import as_points, as_sparse
@@ -37,6 +38,22 @@ class Network(Functional):
 
     It is saved as its constructor's arguments, which it also has as attributes, and what is frozen.
     """
+
+    def __init__(self, *, inputs: Any, outputs: Any, **kwargs: Any) -> None:
+        own = inspect.signature(type(self).__init__).parameters.values()
+        named = [each.name for each in own if each.kind is not each.VAR_KEYWORD][1:]
+        # Keras would ignore the others.
+        refuse_unknown(kwargs, dict.fromkeys([*named, "name", "trainable"]), type(self).__name__)
+        super().__init__(inputs=inputs, outputs=outputs, **kwargs)
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """The row lengths of a batch count, even if this network has no input for them."""
+        given = inputs.get("row_lengths") if isinstance(inputs, Mapping) else None
+        is_real = given is not None and not keras.backend.is_keras_tensor(given)
+        if is_real and self.input.keys() == {"features", "coordinates"}:
+            rows = keras.ops.convert_to_tensor(inputs["features"], self.input["features"].dtype)
+            inputs = self.get_layer("to_sparse").call({**inputs, "features": rows})
+        return super().__call__(inputs, *args, **kwargs)
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
         if tf.is_tensor(inputs):  # the entry layer passes it on, and reads no other input
