@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from .._arguments import checked
 from .._tensors import Rows
 from .._tensors.manager import as_integer_input
 
@@ -31,7 +32,16 @@ def converted(arguments: Any, feature_type: str | None) -> Any:
 def as_declared(given: Any, declared: Any, key: Any = None) -> Any:
     """For a Functional model: without the arrays that it has no input for."""
     if isinstance(given, Mapping) and isinstance(declared, Mapping):
-        return {k: as_declared(given[k], declared[k], k) for k in given if k in declared}
+        kept = {k: as_declared(given[k], declared[k], k) for k in given if k in declared}
+        lengths = None if "row_lengths" in kept else given.get("row_lengths")
+        if lengths is not None and "coordinates" in kept:
+            kept["coordinates"] = checked(
+                kept["coordinates"],
+                tf.reduce_all(tf.cast(lengths, tf.int64)[-1:] > 0),
+                "row_lengths: the last cloud is empty, and would vanish, as the model has no input "
+                "for them. Pass row_lengths=True to sc.Input.",
+            )
+        return kept
     if isinstance(given, list | tuple) and isinstance(declared, list | tuple):
         if len(given) == len(declared):
             return type(declared)(map(as_declared, given, declared))
