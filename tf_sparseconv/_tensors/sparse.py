@@ -225,7 +225,8 @@ def as_sparse(value: Any, name: str = "x") -> SparseTensor:
     raise TypeError(
         f"{name}: expected a SparseTensor, but got {type(value).__qualname__}. Make one with "
         "sc.SparseTensor, ToSparse or Voxelize. If an earlier layer dropped the coordinates, wrap "
-        "it in sc.layers.Pointwise. A network of sc.models keeps them with num_classes=None."
+        "it in sc.layers.Pointwise. A network of sc.models keeps them with num_classes=None. "
+        "tf.recompute_grad and keras.remat drop them too: use sc.models.Recompute."
     )
 
 
