@@ -128,6 +128,41 @@ def test_a_classifier_logs_the_mean_over_clouds(rng):
     assert_close(model.evaluate((each for each in batches), verbose=0), expected, 1e-6)
 
 
+def with_an_empty_last_cloud(rng):
+    cells = np.unique(rng.integers(0, 9, (20, 3)), axis=0)
+    rows = rng.normal(size=(len(cells), 4))
+    return sc.data.collate([cells, cells[:0]], [rows, rows[:0]], row_lengths=True)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: M.MinkUNet(4, None, "14", width=1 / 16),
+        lambda: M.MinkUNet(4, None, "14", width=1 / 16, row_lengths=True),
+        lambda: M.ResNet(4, None, "14", width=1 / 16),
+        lambda: M.PointTransformerV3(4, **zoo.SMALL_TRANSFORMER),
+        lambda: M.SECOND(4, GRID, width=1 / 8),
+    ],
+)
+def test_a_backbone_keeps_an_empty_last_cloud(rng, make):
+    inputs, backbone = sc.Input(4, row_lengths=True), make()
+    x, batch = backbone(inputs), with_an_empty_last_cloud(rng)
+    pool = sc.layers.GlobalMaxPooling() if x.ndim == 2 else keras.layers.GlobalMaxPooling2D()
+    alone = pool(backbone({**batch, "row_lengths": batch["row_lengths"][:1]}))
+    assert np.any(alone)
+    for pooled in (sc.Model(inputs, pool(x))(batch), pool(backbone(batch))):
+        assert_close(pooled, np.pad(alone, [(0, 1), (0, 0)]), 1e-6)
+
+
+def test_a_model_without_an_input_for_row_lengths_refuses_an_empty_last_cloud(rng):
+    inputs, batch = sc.Input(4), with_an_empty_last_cloud(rng)
+    model = sc.Model(inputs, sc.layers.GlobalMaxPooling()(sc.layers.ToSparse()(inputs)))
+    whole = {**batch, "row_lengths": batch["row_lengths"][:1]}
+    assert_close(model(whole), batch["features"].max(axis=0, keepdims=True), 1e-6)
+    with pytest.raises(BAD_INPUT, match="row_lengths=True to sc.Input"):
+        model.predict(batch, verbose=0)
+
+
 def test_blocks_in_a_users_model_reload(rng, tmp_path):
     inputs = sc.Input(4, rank=2)
     x = sc.layers.ToSparse()(inputs)
@@ -202,6 +237,59 @@ def test_recomputing_changes_no_result(rng, policy, traced):
         assert_close(actual, expected, 1e-10 if policy == "float64" else 0)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("call", ["residual", "positional", "mixed"])
+def test_recomputing_passes_on_every_argument(rng, call, traced):
+    x, places = random_tensor(rng), tf.constant(rng.random((9, 3)))
+    if call == "residual":
+        inner, other = M.ConvBlock(3, dtype="float64"), tf.sin(x.features)
+    else:
+        inner, other = sc.layers.ContinuousConv(2, 2, dtype="float64"), places[:, 0]
+    apply = {
+        "residual": lambda layer, **k: layer(x, residual=x.with_features(other), **k),
+        "positional": lambda layer, **k: layer(places, places, places, 2.0, other, **k),
+        "mixed": lambda layer, **k: layer(
+            places, places, out_positions=places, extents=2.0, inp_importance=other, **k
+        ),
+    }[call]
+    assert_close(apply(M.Recompute(inner)), apply(inner), 0)
+
+    def step(layer):
+        with tf.GradientTape() as tape:
+            tape.watch(other)
+            y = tf.sin(sc.features(apply(layer, training=True)))
+        return y, *tape.gradient(y, [other, *inner.trainable_weights])
+
+    run = tf.function(step) if traced else step
+    for actual, expected in zip(run(M.Recompute(inner)), step(inner), strict=True):
+        assert_close(actual, expected)
+
+
+def test_a_model_that_recomputes_with_further_arguments_reloads(rng, tmp_path):
+    inputs = sc.PointInput(4)
+    points = M.Recompute(sc.layers.ContinuousConv(3, 2))(
+        sc.layers.ToPoints(0.25)(inputs), extents=1.0
+    )
+    x = sc.layers.Voxelize()(points)
+    model = sc.Model(inputs, M.Recompute(M.ConvBlock(3))(x, residual=x))
+    model.save(tmp_path / "model.keras")
+    loaded, batch = keras.models.load_model(tmp_path / "model.keras"), zoo.point_batch(rng)
+    assert_close(loaded(batch, training=True), model(batch, training=True), 0)
+
+
+@pytest.mark.parametrize("stock", [tf.recompute_grad, keras.remat])
+@pytest.mark.parametrize("on_points", [False, True])
+def test_stock_recomputing_names_the_cure(rng, stock, on_points):
+    x = sc.PointTensor(rng.random((9, 2)), rng.random((9, 3)))
+    x, layer = (x, sc.layers.Voxelize()) if on_points else (x.voxelize(), sc.layers.MaxPooling3D())
+    with tf.GradientTape() as tape:
+        tape.watch(x.features)
+        y = sc.features(stock(layer)(x))
+    with pytest.raises(TypeError, match="use sc.models.Recompute"):
+        tape.gradient(y, x.features)
+
+
 @pytest.mark.parametrize("recompute", [False, True])
 def test_recomputing_frees_the_activations(recompute):
     seen = []
@@ -241,6 +329,11 @@ def test_recomputing_reaches_positions_and_keeps_the_points(rng):
         (lambda: M.ResNet(3, 2, width=0), "width: "),
         (lambda: M.SPVCNN(3, 2, voxel_size=-1), "voxel_size: "),
         (lambda: M.SECOND(3, (40, 1600, 20)), "grid_shape: z, the last axis"),
+        (lambda: M.MinkUNet(3, 2, "14", width=0.1, D=4), "D: MinkUNet has no such .* rank,"),
+        (lambda: M.ResNet(3, 2, "14", width=0.1, widht=1), "widht: ResNet has no such .* width,"),
+        (lambda: M.SPVCNN(3, 2, 1, width=0.1, variant="14"), "variant: SPVCNN has no such"),
+        (lambda: M.SECOND(3, GRID, width=0.1, rank=2), "rank: SECOND has no such"),
+        (lambda: M.PointTransformerV3(3, enc_depth=[1]), "enc_depth: .* no such .* enc_depths,"),
         (lambda: M.Recompute(tf.nn.relu), "layer: expected a Keras layer"),
     ],
 )

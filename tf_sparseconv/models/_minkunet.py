@@ -44,6 +44,7 @@ class MinkUNet(Network):
             widths "14A" to "14D", "18A", "18B", "18D" and "34A" to "34C".
         width: Multiplies every number of channels.
         recompute: Saves memory in training, as `Recompute` does, in each residual block.
+        row_lengths: As in `sc.Input`. Only an export needs it: a call reads them if they are given.
     """
 
     def __init__(
@@ -55,6 +56,7 @@ class MinkUNet(Network):
         *,
         width: float = 1.0,
         recompute: bool = False,
+        row_lengths: bool = False,
         dtype: Any = None,
         **kwargs: Any,
     ) -> None:
@@ -65,7 +67,7 @@ class MinkUNet(Network):
         block, blocks = _DEPTHS[variant.rstrip("ABCD")]
         stem, *planes = scaled([_STEM, *_DOWN, *_UP[variant]], width)
 
-        inputs = Input(in_channels, rank, dtype=policy.variable_dtype)
+        inputs = Input(in_channels, rank, row_lengths=row_lengths, dtype=policy.variable_dtype)
         network = UNet(planes, blocks, stem, stages=Stages(rank, policy, block, recompute))
         super().__init__(inputs=inputs, outputs=network(inputs, num_classes), **kwargs)
         self._keep(
@@ -76,4 +78,5 @@ class MinkUNet(Network):
             rank=rank,
             width=float(width),
             recompute=bool(recompute),
+            row_lengths=bool(row_lengths),
         )

@@ -26,6 +26,7 @@ class PointTransformerV3(Network):
             `cls_mode=True` there is no decoder, and the logits are for each cloud.
         variant: `"v3"` or `"sonata"`.
         recompute: Saves memory in training, as `Recompute` does, in each block.
+        row_lengths: As in `MinkUNet`.
         **config: Pointcept's settings, such as `enc_depths` and `enc_channels`. The manual's page
             on attention lists them.
     """
@@ -38,6 +39,7 @@ class PointTransformerV3(Network):
         *,
         rank: int = 3,
         recompute: bool = False,
+        row_lengths: bool = False,
         dtype: Any = None,
         name: str | None = None,
         trainable: bool = True,
@@ -48,7 +50,7 @@ class PointTransformerV3(Network):
         rank, policy = spatial_rank(rank), keras.dtype_policies.get(dtype)
         settings = Config.of(config)
 
-        inputs = Input(in_channels, rank, dtype=policy.variable_dtype)
+        inputs = Input(in_channels, rank, row_lengths=row_lengths, dtype=policy.variable_dtype)
         x = layers.ToSparse(dtype=policy, name="to_sparse")(inputs)
         x = _Levels(settings, Transitions(variant == "sonata", policy, rank), recompute)(x)
         if num_classes is not None:
@@ -62,6 +64,7 @@ class PointTransformerV3(Network):
             variant=variant,
             rank=rank,
             recompute=bool(recompute),
+            row_lengths=bool(row_lengths),
             **dataclasses.asdict(settings),
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import integer, one_of
+from .._arguments import integer, one_of, refuse_unknown
 from .._primitives.attention import ORDERS, curve_depth
 from ._transformer import rate
 
@@ -59,6 +59,7 @@ class Config:
         settings = {name: value for name, value in given.items() if name not in unused}
         if given.get("enc_mode"):
             settings["cls_mode"] = True
+        refuse_unknown(settings, [each.name for each in dataclasses.fields(cls)], "the config")
         return cls(**settings)
 
     def __post_init__(self) -> None:

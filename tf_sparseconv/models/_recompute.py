@@ -1,13 +1,14 @@
 """Trading time for memory: activations are computed again in the backward pass."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from .._keras.private import is_shape_placeholder, uncast
-from ..layers._base import Wrapper, register
+from ..layers._base import Shape, Wrapper, register
 
 
 @register
@@ -16,12 +17,34 @@ class Recompute(Wrapper):
 
     Outputs and gradients are those of `layer` alone. Moving statistics are updated once, and
     Keras's random layers draw the same numbers both times. All state must be in Keras variables.
+    Call it with whatever arguments `layer` takes.
     """
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keras takes all of `**tensors` for one argument, which may hold nothing but tensors."""
+        signature = inspect.signature(self.layer.call)
+        kwargs.update(list(signature.bind_partial(inputs, *args).arguments.items())[1:])
+        for name in [name for name in kwargs if name not in ("training", "constants")]:
+            if not any(hasattr(part, "shape") for part in keras.tree.flatten(kwargs[name])):
+                kwargs.setdefault("constants", {})[name] = kwargs.pop(name)
+        return super().__call__(inputs, **kwargs)
+
+    def build(self, input_shape: Shape) -> None:
+        """The first call builds `layer`. Keras would try one without the further arguments."""
+
+    def call(
+        self,
+        inputs: Any,
+        training: bool | None = None,
+        constants: Mapping[str, Any] | None = None,
+        **tensors: Any,
+    ) -> Any:
+        def run(given: tuple[Any, dict[str, Any]]) -> Any:
+            return self.layer(given[0], training=training, **given[1], **(constants or {}))
+
         if not (training and self.layer.built):
-            return self.layer(inputs, training=training)
-        return recomputed(self, lambda x: self.layer(x, training=training), inputs)
+            return run((inputs, tensors))
+        return recomputed(self, run, (inputs, tensors))
 
 
 def recomputed(owner: keras.Layer, function: Callable[[Any], Any], inputs: Any) -> Any:

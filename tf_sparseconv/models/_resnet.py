@@ -33,7 +33,7 @@ class ResNet(Network):
     Args:
         num_classes: With None it is a backbone, which gives its last sparse tensor, unpooled.
         variant: "14", "18", "34", "50" or "101".
-        row_lengths: As in `sc.Input`. The other arguments are those of `MinkUNet`.
+        row_lengths: As in `MinkUNet`, and so are the other arguments.
     """
 
     def __init__(

@@ -37,7 +37,7 @@ class SECOND(Network):
         grid_shape: The number of voxels along x, y and z, which points up. Coordinates must lie
             within it, from 0.
         width: Multiplies every number of channels.
-        row_lengths: As in `sc.Input`.
+        row_lengths: As in `MinkUNet`.
     """
 
     def __init__(
