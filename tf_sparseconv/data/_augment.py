@@ -2,13 +2,17 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .._arguments import STEPS_PER_VOXEL, integer, resolved
+from .._arguments import STEPS_PER_VOXEL, integer, one_of, resolved
 from ._elements import Cloud, checked_rows, masked, require_parts
+from ._sources import sources_of, with_sources_moved
+
+Axes = list[tf.Tensor]  # x, y and any z, each [N]
 
 _WAVES = 6
 _STEPS_PER_CROP = 64 * STEPS_PER_VOXEL  # `crop` is not told the voxels' size; most crops hold more
@@ -67,9 +71,12 @@ def augment(
     wavelengths: tuple[float, float] = (5.0, 80.0),
     keep: tuple[float, float] = (1.0, 1.0),
     jitter: float = 0.0,
+    vectors: Sequence[str] = (),
     seed: int | None = None,
 ) -> tf.data.Dataset:
-    """Moves the positions at random about the origin. Features, normals too, stay as they are.
+    """Moves the positions at random about the origin.
+
+    Features that `read_clouds` took from the positions or from normals move with them.
 
     `tilt`, `slope`, `relief` and `jitter` are upper limits. Each cloud gets a random amount of
     each, and small amounts are the most likely. The first three need a third axis, which is up.
@@ -85,6 +92,8 @@ def augment(
         wavelengths: The range of those waves' lengths, in the unit of the positions.
         keep: The range of the share of the points that a cloud keeps.
         jitter: Moves each point by noise of up to this standard deviation along each axis.
+        vectors: The keys of arrays that turn with the positions, and keep their lengths. `slope`
+            and `relief` lean them as normals. A key may also be one in a dict, such as the labels'.
         seed: Makes the changes repeatable. Each pass over the dataset has new ones.
     """
     rank = require_parts(clouds, "clouds", "positions")
@@ -92,8 +101,31 @@ def augment(
         raise ValueError("clouds: expected positions with at least two axes.")
     if rank < 3 and (tilt or slope or relief):
         raise ValueError("clouds: tilt, slope and relief need positions with at least three axes.")
-    change = Augmentation(rotate, scale, flip, tilt, slope, relief, wavelengths, keep, jitter)
+    _check_vectors(vectors, clouds.element_spec, rank)
+    terrain = slope, relief, wavelengths
+    change = Augmentation(rotate, scale, flip, tilt, *terrain, keep, jitter, tuple(vectors))
     return _map_randomly(clouds, change, seed, use=1)
+
+
+def _arrays(cloud: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, part in cloud.items():
+        yield from _arrays(part) if isinstance(part, Mapping) else [(key, part)]
+
+
+def _check_vectors(vectors: Sequence[str], specs: Cloud, rank: int) -> None:
+    if isinstance(vectors, str):
+        raise TypeError(f"vectors: expected a list, but got {vectors!r}. Put it in brackets.")
+    moving = ["positions", *(["features"] if sources_of(specs) else [])]  # or they would turn twice
+    arrays = list(_arrays({key: specs[key] for key in specs if key not in moving}))
+    for name in vectors:
+        one_of(name, [key for key, _ in arrays], "vectors")
+    for name, spec in arrays:
+        shape = getattr(spec, "shape", [])
+        fits = len(shape) == 2 and shape[1] in (rank, min(rank, 3)) and spec.dtype.is_floating
+        if name in vectors and not fits:
+            raise ValueError(
+                f"vectors: expected {name!r} to be floats [N, {min(rank, 3)}], but got {spec}."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +141,7 @@ class Augmentation:
     wavelengths: tuple[float, float] = (5.0, 80.0)
     keep: tuple[float, float] = (1.0, 1.0)
     jitter: float = 0.0
+    vectors: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, example in (("scale", (0.9, 1.1)), ("wavelengths", (5, 80)), ("keep", (0.5, 1))):
@@ -129,22 +162,36 @@ class Augmentation:
             draws = tf.random.stateless_uniform([tf.shape(cloud["positions"])[0] + 1], keys[0])
             share = self.keep[0] + draws[0] * (self.keep[1] - self.keep[0])
             cloud = masked(cloud, draws[1:] < share)
-        axes = tf.unstack(cloud["positions"], axis=1)
-        axes[:3] = self._turned(axes[:3], key)
-        if self.slope or self.relief:
-            axes[2] += self._terrain(axes[0], axes[1], keys[1])
-        if self.tilt:
-            axes[:3] = self._tilted(axes[:3], keys[2])
-        if self.jitter:
-            space = tf.stack(axes[:3])
-            deviation = (
-                self.jitter * tf.random.stateless_uniform([], keys[3], dtype=space.dtype) ** 2
-            )
-            noise = tf.random.stateless_normal(tf.shape(space), keys[4], dtype=space.dtype)
-            axes[:3] = tf.unstack(space + deviation * noise, len(axes[:3]))
-        return {**cloud, "positions": tf.stack(axes, axis=1)}
+        positions = cloud["positions"]
+        before = tf.unstack(positions, axis=1)[:3]
+        level = self._turned(before, key)
+        after = self._jittered(self._tilted(self._raised(level, keys[1]), keys[2]), *keys[3:])
 
-    def _turned(self, axes: list[tf.Tensor], key: tf.Tensor) -> list[tf.Tensor]:
+        def position(axes: Axes) -> Axes:
+            """For the same points as seen from another origin, such as that before a crop."""
+            shift = self._turned([a - b for a, b in zip(axes, before, strict=True)], key)
+            return [a + b for a, b in zip(after, self._tilted(shift, keys[2]), strict=True)]
+
+        def normal(axes: Axes) -> Axes:
+            leaned = self._leaned(self._turned(axes, key, scaled=False), level, keys[1])
+            return self._tilted(leaned, keys[2])
+
+        def moved(array: tf.Tensor, is_normal: bool) -> tf.Tensor:
+            # In the positions' type, on which the random numbers depend.
+            axes = tf.unstack(tf.cast(array, positions.dtype), axis=1)
+            axes[: len(before)] = (normal if is_normal else position)(axes[: len(before)])
+            return tf.cast(tf.stack(axes, axis=1), array.dtype)
+
+        def with_vectors(part: Any, name: str = "") -> Any:
+            if isinstance(part, Mapping):
+                return {key: with_vectors(each, key) for key, each in part.items()}
+            return moved(part, is_normal=True) if name in self.vectors else part
+
+        cloud = with_vectors(with_sources_moved(cloud, moved))
+        others = tf.unstack(positions, axis=1)[3:]
+        return {**cloud, "positions": tf.stack([*after, *others], axis=1)}
+
+    def _turned(self, axes: Axes, key: tf.Tensor, scaled: bool = True) -> Axes:
         x, y, *z = axes
         turn, size, side = tf.unstack(tf.random.stateless_uniform([3], key, dtype=x.dtype))
         if self.flip:
@@ -152,7 +199,25 @@ class Augmentation:
         if self.rotate:
             x, y = _rotated(x, y, 2 * math.pi * turn)
         factor = self.scale[0] + size * (self.scale[1] - self.scale[0])
-        return [axis * factor for axis in (x, y, *z)]
+        return [axis * factor if scaled else axis for axis in (x, y, *z)]
+
+    def _raised(self, axes: Axes, key: tf.Tensor) -> Axes:
+        if not (self.slope or self.relief):
+            return axes
+        x, y, z = axes
+        return [x, y, z + self._terrain(x, y, key)]
+
+    def _leaned(self, normal: Axes, places: Axes, key: tf.Tensor) -> Axes:
+        """The normal of the same surface, once `_raised` has sheared it."""
+        if not (self.slope or self.relief):
+            return normal
+        with tf.GradientTape() as tape:
+            tape.watch(places)
+            heights = self._terrain(places[0], places[1], key)
+        (x, y, z), (by_x, by_y) = normal, tape.gradient(heights, places[:2])
+        leaned = [x - by_x * z, y - by_y * z, z]
+        factor = tf.math.divide_no_nan(tf.norm(normal, axis=0), tf.norm(leaned, axis=0))
+        return [axis * factor for axis in leaned]
 
     def _terrain(self, x: tf.Tensor, y: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         draws = tf.random.stateless_uniform([4, 1 + _WAVES], key, dtype=x.dtype)
@@ -164,12 +229,22 @@ class Augmentation:
         waves = gradients * radii * tf.sin(along[:, 1:] / radii + 2 * math.pi * phases[1:])
         return self.slope * amounts[0] ** 2 * along[:, 0] + tf.reduce_sum(waves, axis=1)
 
-    def _tilted(self, axes: list[tf.Tensor], key: tf.Tensor) -> list[tf.Tensor]:
+    def _tilted(self, axes: Axes, key: tf.Tensor) -> Axes:
+        if not self.tilt:
+            return axes
         x, y, z = axes
         turn, amount = tf.unstack(tf.random.stateless_uniform([2], key, dtype=x.dtype))
         along, across = _rotated(x, y, 2 * math.pi * turn)
         along, z = _rotated(along, z, self.tilt * amount**2)
         return [*_rotated(along, across, -2 * math.pi * turn), z]
+
+    def _jittered(self, axes: Axes, amount_key: tf.Tensor, noise_key: tf.Tensor) -> Axes:
+        if not self.jitter:
+            return axes
+        space = tf.stack(axes)
+        amount = tf.random.stateless_uniform([], amount_key, dtype=space.dtype)
+        noise = tf.random.stateless_normal(tf.shape(space), noise_key, dtype=space.dtype)
+        return tf.unstack(space + self.jitter * amount**2 * noise, len(axes))
 
 
 def _rotated(x: tf.Tensor, y: tf.Tensor, angle: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

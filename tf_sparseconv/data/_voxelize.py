@@ -8,6 +8,7 @@ from .._arguments import one_of
 from .._primitives.reduction import MERGE_MODES
 from .._tensors import PointTensor
 from ._elements import Cloud, checked_rows, map_rows, masked, require_parts
+from ._sources import sources_of
 
 
 def voxelize(
@@ -29,6 +30,8 @@ def voxelize(
     def change(cloud: Cloud) -> Cloud:
         finite = tf.reduce_all(tf.math.is_finite(cloud["positions"]), axis=1)
         cloud = masked(checked_rows(cloud, "positions"), finite)
+        for source in sources_of(cloud):
+            del cloud[source.key]
         points = PointTensor(
             _as_floats(cloud.pop("features")), cloud.pop("positions"), voxel_size=voxel_size
         )
