@@ -16,4 +16,5 @@ ALSO_REFUSED = {
 @pytest.mark.parametrize(("style", "base", "entry"), sweep.WAYS)
 def test_each_use_is_right_or_names_the_cure(style, base, entry, rng, tmp_path):
     refused = sweep.refused_uses(style, base, entry, False, rng, tmp_path)
-    assert refused <= {"predict", "fit", *ALSO_REFUSED.get(style, ())}
+    expected = {"predict", "fit", *ALSO_REFUSED.get(style, ())} if base == "keras" else set()
+    assert refused == expected
