@@ -64,19 +64,25 @@ def tuned_kernels(file):
         for name, registers, stack, shared, local in re.findall(pattern, listing)
         if _TUNED.search(name)
     }
-    kernels = []
+    codes = {}
     names = ",".join(sorted({name for _, name in usage}))
-    for listing in _dump("-sass", "-fun", names, file).split("code for sm_")[1:]:
-        for code in listing.split("Function : ")[1:]:
-            target, name = int(listing.split()[0]), code.split()[0]
-            family, dtype, width, variant = _TUNED.search(name).groups()
-            shape = family, _TYPES[dtype], int(width), int(variant[-1])
-            kernels.append(Kernel(target, *shape, *usage[target, name], _main_loop(code)))
+    # The disassembler has dropped the older targets, on which we use no tensor cores.
+    for target in {target for target, _ in usage if target >= 75}:
+        listings = _dump("-sass", "-arch", f"sm_{target}", "-fun", names, file)
+        for listing in listings.split("code for sm_")[1:]:
+            for code in listing.split("Function : ")[1:]:
+                codes[int(listing.split()[0]), code.split()[0]] = code
+    kernels = []
+    for (target, name), resources in usage.items():
+        family, dtype, width, variant = _TUNED.search(name).groups()
+        loop = _main_loop(codes[target, name]) if target >= 75 else []
+        kernels.append(
+            Kernel(target, family, _TYPES[dtype], int(width), int(variant[-1]), *resources, loop)
+        )
     return sorted(kernels)
 
 
 if __name__ == "__main__":
     print("target kernel type width variant registers spilled-bytes instructions-per-product")
     for kernel in (each for file in sys.argv[1:] for each in tuned_kernels(file)):
-        if kernel.main_loop:
-            print(*kernel[:7], f"{kernel.instructions_per_product:.1f}")
+        print(*kernel[:7], f"{kernel.instructions_per_product:.1f}" if kernel.main_loop else "-")

@@ -138,6 +138,9 @@ def test_empty_clouds_pass_but_may_not_vanish(rng):
         (lambda clouds: sc.data.crop(clouds, (1, 2)), "size: expected one positive length or 3"),
         (lambda clouds: sc.data.crop(clouds.batch(2), 1), "clouds: expected a dataset of dicts"),
         (lambda clouds: sc.data.augment(clouds, scale=0.1), "scale: expected a positive range"),
+        (lambda clouds: sc.data.augment(clouds, vectors="a"), "vectors: expected a list"),
+        (lambda clouds: sc.data.augment(clouds, vectors=["a"]), "vectors: expected one of"),
+        (lambda clouds: sc.data.augment(clouds, vectors=["features"]), r"floats \[N, 3\]"),
         (lambda clouds: sc.data.voxelize(clouds, 0), "voxel_size: must be positive"),
         (lambda clouds: sc.data.batch(clouds, 2), "voxels: .* Use sc.data.voxelize"),
         (lambda clouds: sc.data.batch(sc.data.voxelize(clouds, 1)), "size: give this"),
@@ -233,3 +236,43 @@ def test_a_step_builds_no_map_of_its_own():
     printed = run_python(code, cwd=os.path.dirname(__file__), **counting)
     prebuilt, for_inference, not_prebuilt = map(int, printed.split()[-3:])
     assert prebuilt <= 0 < 100_000 < for_inference < not_prebuilt
+
+
+@pytest.mark.parametrize("cropped", [False, True])
+def test_float32_positions_give_every_voxel_or_are_refused(cropped):
+    def voxel_count(start, dtype):
+        positions = (start + 0.05 + 0.1 * np.arange(10))[:, np.newaxis].astype(dtype)
+        clouds = repeated({"positions": positions, "features": np.ones((10, 1))}, 1)
+        if cropped:
+            clouds = sc.data.crop(clouds, 20).map(
+                lambda cloud: {**cloud, "positions": cloud["positions"] + 0.05}
+            )
+        return len(sc.data.voxelize(clouds, 0.1).get_single_element()["coordinates"])
+
+    assert voxel_count(6_277_550, np.float64) == voxel_count(-13_000, np.float32) == 10
+    for start in (6_277_550, -6_277_550):
+        with pytest.raises(BAD_INPUT, match="float32 is too coarse .* Keep them in float64"):
+            voxel_count(start, np.float32)
+
+
+@pytest.mark.parametrize("kind", [keras.Model, sc.Model])
+def test_a_stage_after_prebuilding_is_used_or_refused(rng, kind):
+    inputs = sc.Input(2, row_lengths=True)
+    x = sc.layers.Conv3D(2, 3)(sc.layers.ToSparse()(inputs))
+    model = kind(inputs, sc.layers.GlobalSumPooling()(x))
+    voxels = sc.data.voxelize(repeated(random_cloud(rng), 1), 1)
+    plain = sc.data.batch(voxels, 1, row_lengths=True)
+    prebuilt = sc.data.prebuild_maps(plain, model)
+
+    def output(batches, key, change):
+        return model(batches.map(lambda x, _: {**x, key: change(x[key])}).get_single_element())
+
+    doubled = (output(each, "features", lambda rows: 2 * rows) for each in (prebuilt, plain))
+    assert_array_equal(*doubled)
+    for key, change in (
+        ("coordinates", lambda cells: cells * [1, -1, 1, 1]),
+        ("coordinates", lambda cells: cells[1:]),
+        ("row_lengths", lambda lengths: tf.pad(lengths, [[0, 1]])),
+    ):
+        with pytest.raises(BAD_INPUT, match="prebuild_maps the last stage"):
+            output(prebuilt, key, change)
