@@ -39,8 +39,10 @@ ON_EMULATED_GPU ?= tests/cuda/on_device tests/nn/test_convolution.py tests/nn/te
 test-emulated: install
 	$(EMULATED_PYTHON) $(PYTEST) $(ON_EMULATED_GPU)
 
+# The slow ones, such as the sweeps, run on it in the release check.
+ON_OLDEST_KERAS ?= not slow
 test-oldest-keras: install
-	$(BIN)/python -m release.oldest_keras $(PYTEST) tests/model
+	$(BIN)/python -m release.oldest_keras $(PYTEST) tests/model -m "$(ON_OLDEST_KERAS)"
 
 # Installs as a user would today: with build isolation, and without the lock. It shares CMake's
 # files with `install`, so only what depends on Python or TensorFlow is compiled again.
@@ -79,6 +81,7 @@ wheel:
 
 release-check: wheel
 	$(PYTHON) -m release.check
+	$(MAKE) test-oldest-keras ON_OLDEST_KERAS=slow
 
 bazel-check: $(VENV)/.tools
 	$(BIN)/python -m release.bazel

@@ -30,9 +30,9 @@ class Kernel(NamedTuple):
 
     @property
     def instructions_per_product(self):
-        """Rare branches count too. On sm_75, one product takes two instructions."""
-        products = sum("HMMA" in each for each in self.main_loop) / (2 if self.target == 75 else 1)
-        return len(self.main_loop) / products
+        """Rare branches count too, but not the NOPs with which sm_120 waits for a product."""
+        working = [each for each in self.main_loop if each.strip() != "NOP"]
+        return len(working) / sum("HMMA" in each for each in working)
 
 
 def _dump(*arguments):

@@ -36,6 +36,7 @@ class Worker {
         tile_(job, kBlockRows, blockIdx.x / kSplits / uint32_t(job.heads)),
         begin_(kOwnsKeys ? tile_.span.begin : tile_.span.first_key),
         end_(EndFor(std::min<int64_t>(tile_.first + kBlockRows, tile_.span.end) - 1)),
+        first_row_(Pinned(uint32_t(tile_.first) + Warp() * kSide + Quad())),
         stream_(job, head_, begin_, end_),
         scale_(job.scale * kLog2OfE) {}
 
@@ -60,19 +61,12 @@ class Worker {
         });
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      if (IsOwn(lower)) WriteRow(lower);
+      if (first_row_ + 8 * lower < uint32_t(tile_.span.end))
+        WriteRow(lower, first_row_ + 8 * lower);
     }
   }
 
  private:
-  __device__ int64_t Wanted(int lower) const {
-    return tile_.first + Warp() * kSide + Quad() + 8 * lower;
-  }
-  __device__ bool IsOwn(int lower) const { return Wanted(lower) < tile_.span.end; }
-  // A lane without a row repeats the segment's last one.
-  __device__ int Place(int lower) const {
-    return IsOwn(lower) ? Wanted(lower) : tile_.span.end - 1;
-  }
   // Where the streamed rows end that meet the own row at this place.
   __device__ int EndFor(int place) const {
     return kOwnsKeys ? tile_.ReadersEnd(place) : tile_.span.end;
@@ -82,7 +76,8 @@ class Worker {
   __device__ __forceinline__ void ReadOwnRows() {
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      const int place = Place(lower);
+      // A lane without a row repeats the segment's last one.
+      const int place = std::min<uint32_t>(first_row_ + 8 * lower, tile_.span.end - 1);
 #pragma unroll
       for (int side = 0; side < (kPass == Pass::kForward ? 1 : 2); ++side) {
         const char* const head =
@@ -126,6 +121,8 @@ class Worker {
 #pragma unroll
     for (int deep = 0; deep < kDeep; ++deep) {
       AddProduct<T>(dots, own_[side][deep], stream_.ForDots(stage, side, group * kSide, deep));
+      if (kOwnsKeys && kDeep > 8 && deep % 8 == 7)
+        __syncwarp();  // more loads in flight would not fit in registers
     }
     return dots;
   }
@@ -230,8 +227,7 @@ class Worker {
     }
   }
 
-  __device__ __forceinline__ void WriteRow(int lower) const {
-    const int place = Place(lower);
+  __device__ __forceinline__ void WriteRow(int lower, int place) const {
     if constexpr (kPass == Pass::kForward) {
       const float total = totals_[2 * lower];
       WriteSums(1, lower, 1 / total, job_.OutputAt(place, head_));
@@ -262,7 +258,8 @@ class Worker {
   const AttentionJob& job_;
   const int head_;
   const SegmentTile tile_;
-  const int begin_, end_;  // of the streamed rows
+  const int begin_, end_;     // of the streamed rows
+  const uint32_t first_row_;  // the place of the lane's upper row
   Stream stream_;
   const float scale_;
   Fragment own_[2][kDeep];
