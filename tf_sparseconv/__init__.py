@@ -8,7 +8,7 @@ __path__ = _extend_path(__path__, __name__)
 
 from . import _library  # noqa: F401, I001  (first, because it checks the installation)
 from . import convert, data, distribute, io, layers, models, nn, offsets, ops, scans, serving
-from ._model import Model, Sequential
+from ._guards import install as _install_guards
 from ._tensors import (
     CoordinateManager,
     KernelMap,
@@ -20,7 +20,10 @@ from ._tensors import (
     positions,
     with_features,
 )
+from ._trainer import Model, Sequential
 from .layers._inputs import Input, PointInput
+
+_install_guards()
 
 __version__ = _version("tf-sparseconv")
 

@@ -163,6 +163,11 @@ def row_count(tensor: tf.Tensor) -> tf.Tensor:
     return tf.shape(tensor, out_type=tf.int64)[0]
 
 
+def holds_rows(inputs: list[Any]) -> bool:
+    """Whether any of these arrays or specs may have a row for each voxel or point."""
+    return any(len(each.shape) <= 2 for each in inputs)
+
+
 def wide_type(dtype: tf.DType) -> tf.DType:
     """The type of sums, kernels, scales and statistics for features of `dtype`."""
     return tf.float64 if dtype == tf.float64 else tf.float32

@@ -1,5 +1,1 @@
-"""Where our tensors meet a Keras that knows nothing of clouds."""
-
-from . import loading
-
-loading.refuse_lost_weights()
+"""All that the library knows of Keras beyond its public API."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
@@ -14,6 +14,8 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 # No Python branch here depends on a tensor's value. Rewriting this package would only slow tracing.
 autograph_config.CONVERSION_RULES += (autograph_config.DoNotConvert("tf_sparseconv"),)
+
+T = TypeVar("T")
 
 KerasFunctional: Any = Functional  # what `keras.Model(inputs, outputs)` makes
 
@@ -42,6 +44,62 @@ class KerasTensorLike:
             object.__setattr__(self, name, value)
         else:
             super().__setattr__(name, value)
+
+    def _spec(self) -> tf.TypeSpec:
+        """This one's type, for any number of rows. Subclasses define it."""
+        raise NotImplementedError
+
+    @property
+    def _type_spec(self) -> tf.TypeSpec:
+        """TensorFlow reads this for loop invariants and dataset elements."""
+        return self._spec()
+
+    def _fields(self: Any) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in self._tf_extension_type_fields()}
+
+
+def copyable_to_devices(cls: T) -> T:
+    """`copy_to_device` describes a dataset in TensorFlow 1's terms, where a class may be a spec."""
+    spec = cls.Spec  # type: ignore[attr-defined]
+    spec._to_legacy_output_classes = lambda self: self
+    spec._to_legacy_output_types = lambda self: tf.variant
+    spec._to_legacy_output_shapes = lambda self: tf.TensorShape(None)
+    return cls
+
+
+def batched_by(method: Callable[..., Any]) -> Callable[[T], T]:
+    """For an ExtensionType: what TensorFlow calls to stack its values, or to slice them."""
+
+    def decorate(cls: Any) -> Any:
+        cls.Spec._batch = cls.Spec._to_batched_tensor_list = method
+        return cls
+
+    return decorate
+
+
+def save_signature(method: Callable[[Any, Callable[[], Any]], Any]) -> Any:
+    """Marks the method that gives the function by which a SavedModel traces an inner model.
+
+    Its argument gives Keras's own, which takes float32 inputs.
+    """
+
+    class Installer:
+        def __set_name__(self, cls: Any, name: str) -> None:
+            cls._default_save_signature = property(
+                lambda model: method(model, lambda: super(cls, model)._default_save_signature)
+            )
+
+    return Installer()
+
+
+def graph_of(model: keras.Model) -> Any:
+    """The Functional model that it is, or that a built Sequential holds. Otherwise None."""
+    graph = getattr(model, "_functional", None) or model
+    return graph if isinstance(graph, Functional) else None
+
+
+def is_stock_layer_class(kind: type) -> bool:
+    return kind.__module__.startswith("keras.src.layers.") and kind is not keras.Layer
 
 
 def is_shape_placeholder(value: Any) -> bool:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._keras.private import frozen
+from .._keras.private import frozen, sublayers
 
 _HALVES = {each.as_datatype_enum for each in (tf.float16, tf.bfloat16)}
 
@@ -112,7 +112,7 @@ class Frozen:
 
     def refuse(self, node_name: str, reason: str) -> NoReturn:
         """Keras names each op after the layers that made it."""
-        names = {layer.name for layer in self._model._flatten_layers()}
+        names = {each.name for each in (self._model, *sublayers(self._model, recursive=True))}
         scopes = [(each, re.sub(r"_\d+$", "", each)) for each in node_name.split("/")[:-1]]
         found = [next((x for x in each[::-1] if x in names), None) for each in scopes]
         layer = "/".join([name for name in found if name][1:]) or self._model.name

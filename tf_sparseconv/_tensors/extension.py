@@ -74,12 +74,3 @@ def refuse_batching(*_: Any) -> NoReturn:
         "Sparse and point tensors cannot be stacked or sliced. Batch the arrays first (see "
         "sc.data.collate), and make the tensor from those, with ToSparse or in a later `map`."
     )
-
-
-def copyable_to_devices(cls: T) -> T:
-    """`copy_to_device` describes a dataset in TensorFlow 1's terms, where a class may be a spec."""
-    spec = cls.Spec  # type: ignore[attr-defined]
-    spec._to_legacy_output_classes = lambda self: self
-    spec._to_legacy_output_types = lambda self: tf.variant
-    spec._to_legacy_output_shapes = lambda self: tf.TensorShape(None)
-    return cls

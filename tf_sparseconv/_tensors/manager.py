@@ -19,11 +19,11 @@ from .._arguments import (
     row_count,
     with_rank,
 )
-from .._keras.feeding import export_guesses_types, refuse_cut_clouds
-from .._keras.private import is_shape_placeholder
+from .._keras.hook import guard
+from .._keras.private import copyable_to_devices, is_shape_placeholder
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.maps import Map, or_filled
-from .extension import HoldsHandle, assemble, copyable_to_devices
+from .extension import HoldsHandle, assemble
 
 
 @copyable_to_devices
@@ -64,7 +64,7 @@ def as_integer_input(
     if tf.is_symbolic_tensor(value) and value.dtype.is_floating:
         if is_shape_placeholder(value):  # a saved model is being rebuilt
             return tf.cast(value, types[0])
-        if export_guesses_types():
+        if guard().export_guesses_types():
             cure = " Use sc.Model in place of keras.Model, or give `export` an input_signature."
     return as_integers(value, name, types, cure)
 
@@ -99,7 +99,7 @@ def create_handle(
     else:
         batch_size = integer(batch_size, "batch_size", least=0)
     warn_once_if_gpu_is_unused()
-    refuse_cut_clouds(coordinates)
+    guard().refuse_cut_clouds(coordinates)
     return raw.tfsc_manager(coordinates, batch_size, tensor_stride=stride, merge_duplicates=merge)
 
 

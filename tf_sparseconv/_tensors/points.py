@@ -23,13 +23,13 @@ from .._arguments import (
     wide_type,
     with_rank,
 )
-from .._keras.feeding import KEEP_FLOAT64, refuse_cut_clouds, refuse_narrowed
-from .._keras.private import is_shape_placeholder
+from .._keras.hook import KEEP_FLOAT64, guard
+from .._keras.private import batched_by, copyable_to_devices, is_shape_placeholder
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives import reduction
 from .._primitives.interpolation import corner_weights
 from .._primitives.maps import Map, gather_map
-from .extension import assemble, copyable_to_devices, refuse_batching, unknown_handle
+from .extension import assemble, refuse_batching, unknown_handle
 from .manager import CoordinateManager, as_integer_input, wrap_manager
 from .rows import Rows
 from .sparse import SparseTensor, as_sparse, on_voxels
@@ -51,6 +51,7 @@ def _as_positions(value: TensorLike) -> tf.Tensor:
 
 
 @copyable_to_devices
+@batched_by(refuse_batching)
 class PointTensor(Rows, tf.experimental.ExtensionType):
     """Feature rows at continuous positions. Casts touch the features only.
 
@@ -90,8 +91,8 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         batch_index = as_integer_input(batch_index, "batch_index")
         batch_index = with_rank(batch_index, 1, "batch_index", "[N]")
         warn_once_if_gpu_is_unused()
-        refuse_cut_clouds(positions)
-        positions = refuse_narrowed(positions, np.divide(sizes, 64), "positions")
+        guard().refuse_cut_clouds(positions)
+        positions = guard().refuse_narrowed(positions, np.divide(sizes, 64), "positions")
         handle, manager = raw.tfsc_points(tf.cast(positions, tf.float64), batch_index, sizes)
         if positions.dtype == tf.float32 and not tf.is_symbolic_tensor(positions):
             farthest = tf.reduce_max(tf.abs(positions), axis=0, keepdims=True)  # less to fetch
@@ -209,7 +210,6 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
     class Spec:
         shape = property(lambda self: self.features.shape)
         dtype = property(lambda self: self.features.dtype)
-        _batch = _to_batched_tensor_list = refuse_batching
 
 
 def as_points(value: Any, name: str = "points") -> PointTensor:

@@ -1,6 +1,5 @@
 """The base of `SparseTensor` and `PointTensor`: feature rows that pass for a `[None, C]` tensor."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -8,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._arguments import TensorLike, as_tensor, checked, row_count, same_rows, with_rank
-from .._keras.callers import is_data_adapter, stock_call
+from .._keras.hook import guard
 from .._keras.private import KerasTensorLike, is_shape_placeholder
 from .._primitives.maps import Map
 from .._primitives.normalization import add
@@ -71,7 +70,6 @@ class Rows(HoldsHandle, KerasTensorLike):
 
     if TYPE_CHECKING:  # at run time, annotations here would become fields
         features: tf.Tensor
-        _tf_extension_type_fields: Any
 
     @property
     def F(self) -> tf.Tensor:
@@ -81,7 +79,7 @@ class Rows(HoldsHandle, KerasTensorLike):
     @property
     def shape(self) -> tf.TensorShape:
         """`[None, C]`: no layer or trace should depend on the number of rows."""
-        if is_data_adapter(sys._getframe(1)):
+        if guard().is_slicing():
             refuse_batching()
         return tf.TensorShape([None, self.features.shape[1]])
 
@@ -116,11 +114,6 @@ class Rows(HoldsHandle, KerasTensorLike):
         return tf.convert_to_tensor(self._paired().features, dtype=dtype, name=name)
 
     def __tf_tracing_type__(self, context: Any) -> tf.TypeSpec:
-        return self._spec()
-
-    @property
-    def _type_spec(self) -> tf.TypeSpec:
-        """TensorFlow reads this for loop invariants and dataset elements."""
         return self._spec()
 
     def __getitem__(self, key: Any) -> Any:
@@ -171,8 +164,7 @@ class Rows(HoldsHandle, KerasTensorLike):
         return self._replace(~self.features)
 
     def _replace(self: R, features: tf.Tensor) -> R:
-        fields = {f.name: getattr(self, f.name) for f in self._tf_extension_type_fields()}
-        return assemble(type(self), **{**fields, "features": features})
+        return assemble(type(self), **{**self._fields(), "features": features})
 
     def _paired(self: R) -> R:
         """For a stock op that is about to pair these rows with its first operand's, by position.
@@ -194,7 +186,7 @@ class Rows(HoldsHandle, KerasTensorLike):
 
     def _leader(self: R) -> tuple[R, bool]:
         """The running stock op's first operand, if this lies as a later one does; else this."""
-        operands, has_labels = stock_call()
+        operands, has_labels = guard().stock_call()
         ours = [each for each in operands if isinstance(each, type(self))]
         shared = [self._shares_rows(each) for each in ours]
         follows = any(shared) and not shared[0] and not is_shape_placeholder(self.features)
@@ -214,10 +206,6 @@ class Rows(HoldsHandle, KerasTensorLike):
 
     def _places(self) -> tf.Tensor:
         """Each row's item and its voxel or position, in float64."""
-        raise NotImplementedError
-
-    def _spec(self) -> tf.TypeSpec:
-        """This one's type, for any number of rows."""
         raise NotImplementedError
 
     def _features_of(self: R, other: R) -> tf.Tensor:

@@ -16,18 +16,19 @@ from .._arguments import (
     same_rows,
     spatial_rank,
 )
-from .._keras.feeding import refuse_xla
-from .._keras.private import is_shape_placeholder
+from .._keras.hook import guard
+from .._keras.private import batched_by, copyable_to_devices, is_shape_placeholder
 from .._library import raw
 from .._primitives import reduction
 from .._primitives.maps import Map, gather_map
 from . import conversions
-from .extension import assemble, copyable_to_devices, record, refuse_batching, unknown_handle
+from .extension import assemble, record, refuse_batching, unknown_handle
 from .manager import CoordinateManager, as_coordinates, create_handle, wrap_manager
 from .rows import Rows
 
 
 @copyable_to_devices
+@batched_by(refuse_batching)
 class SparseTensor(Rows, tf.experimental.ExtensionType):
     """Feature rows on distinct voxels. Keras and elementwise ops take it for a `[None, C]` tensor.
 
@@ -209,7 +210,6 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
     class Spec:
         shape = property(lambda self: self.features.shape)
         dtype = property(lambda self: self.features.dtype)
-        _batch = _to_batched_tensor_list = refuse_batching
 
 
 def on_voxels(features: tf.Tensor, manager: CoordinateManager, stride: Stride) -> SparseTensor:
@@ -218,7 +218,7 @@ def on_voxels(features: tf.Tensor, manager: CoordinateManager, stride: Stride) -
 
 def as_sparse(value: Any, name: str = "x") -> SparseTensor:
     if isinstance(value, SparseTensor):
-        refuse_xla(value.features)
+        guard().refuse_xla(value.features)
         return value
     if is_shape_placeholder(value):
         return on_voxels(value, wrap_manager(unknown_handle(), 0), ())

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 
 from .._arguments import one_of
-from .._model import Functional, Sequential
+from .._trainer import Functional, Sequential
 from ..models import ConvBlock
 from ._checkpoint import Checkpoint, as_array, read_state
 from ._kernel import SOURCES

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from .. import layers
+from .._keras.private import is_stock_layer_class
 from ._kernel import kernel, row_major_order
 from ._names import attribute_names, own_weights
 
@@ -76,10 +77,7 @@ def parameters(layer: keras.Layer, source: str, held: Collection[str]) -> list[P
 
 def _needs_rearranging(layer: keras.Layer) -> bool:
     """A user's own layer holds bare parameters, but a stock one may order its axes otherwise."""
-    stock = [
-        kind for kind in type(layer).__mro__ if kind.__module__.startswith("keras.src.layers.")
-    ]
-    return any(kind is not keras.Layer for kind in stock)
+    return any(map(is_stock_layer_class, type(layer).__mro__))
 
 
 def _present(found: list[Parameter]) -> list[Parameter]:

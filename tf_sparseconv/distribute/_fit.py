@@ -4,8 +4,8 @@ from typing import Any
 
 import keras
 
-from .._model import replicas
-from .._model.replicas import Batches
+from .._trainer import replicas
+from .._trainer.replicas import Batches
 
 _ARRAY_OPTIONS = (
     "x",

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from .. import ops
 from .._arguments import TensorLike, as_floats, as_xyz, checked, one_of, row_count, same_rows
-from .._keras.feeding import refuse_narrowed
+from .._keras.hook import guard
 from .._primitives.continuous import INTERPOLATIONS, MAPPINGS
 from .._primitives.importance import scaled_rows
 from .._primitives.maps import Map, gather_map
@@ -249,7 +249,7 @@ def _as_point_tensors(
 def _resolving(positions: Any, name: str, extents: tf.Tensor) -> tf.Tensor:
     """`[N, 3]`, unless Keras has narrowed them too far to tell places in the filter apart."""
     least_step = tf.cast(tf.reduce_min(extents), tf.float64) / 64
-    return refuse_narrowed(as_xyz(flat(positions), name), least_step, name)
+    return guard().refuse_narrowed(as_xyz(flat(positions), name), least_step, name)
 
 
 def _is_one_number(extents: tf.Tensor) -> bool:

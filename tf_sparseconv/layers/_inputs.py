@@ -16,7 +16,7 @@ from .._arguments import (
     spatial_rank,
     voxel_sizes,
 )
-from .._keras.feeding import KEEP_FLOAT64, refuse_cast
+from .._keras.hook import KEEP_FLOAT64, guard
 from .._keras.private import is_shape_placeholder
 from .._primitives.maps import gather_map
 from .._primitives.reduction import MERGE_MODES
@@ -100,7 +100,8 @@ class ToSparse(_EntryLayer):
     def call(self, inputs: Mapping[str, Any]) -> SparseTensor:
         if isinstance(_part(inputs, "features"), SparseTensor):  # as from sc.data.prebuild_maps
             return inputs["features"]
-        coordinates, batch_size = refuse_cast(as_coordinates(_part(inputs, "coordinates"))), None
+        coordinates = guard().refuse_cast(as_coordinates(_part(inputs, "coordinates")))
+        batch_size = None
         if inputs.get("row_lengths") is not None:
             lengths = as_integer_input(inputs["row_lengths"], "row_lengths")
             batch_size = _checked_batch_size(tf.cast(lengths, tf.int64), coordinates)

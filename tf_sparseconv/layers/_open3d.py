@@ -17,7 +17,7 @@ from .._arguments import (
     row_count,
     with_rank,
 )
-from .._keras.feeding import refuse_cut_clouds, refuse_narrowed
+from .._keras.hook import guard
 from .._primitives.convolution import Convolution
 from .._primitives.importance import scaled_rows
 from .._primitives.maps import Map, gather_map, reciprocal_or_one
@@ -43,8 +43,8 @@ class _Side(NamedTuple):
 def _in_voxels(positions: Any, name: str, voxel_size: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Float64 positions in voxels, and how far rounding alone may have moved each."""
     rows = as_xyz(flat(positions), name)
-    refuse_cut_clouds(rows)
-    scaled = tf.cast(refuse_narrowed(rows, voxel_size / 4, name), tf.float64) / voxel_size
+    guard().refuse_cut_clouds(rows)
+    scaled = tf.cast(guard().refuse_narrowed(rows, voxel_size / 4, name), tf.float64) / voxel_size
     epsilon = np.finfo(np.float64 if rows.dtype == tf.float64 else np.float32).eps
     return scaled, tf.minimum(0.01 + 4 * float(epsilon) * tf.abs(scaled), 0.25)
 

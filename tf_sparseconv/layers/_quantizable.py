@@ -6,8 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from .._keras.callers import current_run
+from .._keras.hook import guard
 from .._keras.private import mark_quantized, replacing_weights
+from .._keras.step import current_step
 from .._primitives.quantized import CANNOT_TRAIN, QuantizedFilter
 from ._base import Layer
 
@@ -35,7 +36,7 @@ class QuantizableKernel(Layer):
     def _filter(self) -> Any:
         if self.kernel_scale is None:
             return self.kernel
-        if (run := current_run()) and run.method in ("fit", "train_on_batch"):
+        if step.is_training if (step := current_step()) else guard().is_training():
             raise ValueError(f"{self.name}: {CANNOT_TRAIN}")
         return QuantizedFilter(self.kernel, self.kernel_scale)
 

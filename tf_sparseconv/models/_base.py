@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from .._arguments import integer
 from .._keras.private import sublayers
-from .._model import Functional
 from .._tensors import as_points, as_sparse
+from .._trainer import Functional
 
 
 def scaled(channels: Sequence[int], width: float) -> list[int]:

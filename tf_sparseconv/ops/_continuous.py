@@ -16,7 +16,7 @@ from .._arguments import (
     wide_type,
     with_rank,
 )
-from .._keras.feeding import refuse_xla
+from .._keras.hook import guard
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.continuous import INTERPOLATIONS, MAPPINGS
 from .._primitives.importance import input_reciprocals, output_reciprocals, scaled_rows
@@ -122,7 +122,7 @@ def _wide_features(features: TensorLike, output_type: Any) -> tuple[tf.Tensor, t
     """Half features are widened, so that only the final result is rounded."""
     warn_once_if_gpu_is_unused()
     x = as_features(features, "inp_features")
-    refuse_xla(x)
+    guard().refuse_xla(x)
     output_type = as_output_type(output_type, x)
     return tf.cast(x, tf.float64 if output_type == tf.float64 else wide_type(x.dtype)), output_type
 

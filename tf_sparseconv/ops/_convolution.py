@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import TensorLike, as_floats, as_integers, as_wide, integer
-from .._keras.feeding import refuse_xla
+from .._keras.hook import guard
 from .._library import raw, warn_once_if_gpu_is_unused
 from ._lists import as_index, as_output_type, optional_row_splits
 
@@ -131,7 +131,7 @@ def _run(
 ) -> tf.Tensor:
     warn_once_if_gpu_is_unused()
     features = as_floats(inp_features, "inp_features")
-    refuse_xla(features)
+    guard().refuse_xla(features)
     output_type = as_output_type(output_type, features)
     if output_type.size > features.dtype.size:  # or the sums would be rounded to the narrower type
         features = tf.cast(features, output_type)

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._arguments import TensorLike, as_floats, as_integers, as_xyz, one_of, with_rank
-from .._keras.feeding import refuse_cut_clouds
+from .._keras.hook import guard
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.search import METRICS
 from ._lists import optional_row_splits
@@ -119,7 +119,7 @@ def _search(
         raise ValueError(f"index_dtype: expected 'int32' or 'int64', but got {index_dtype!r}.")
     warn_once_if_gpu_is_unused()
     points, queries = _in_one_type(points, queries)
-    refuse_cut_clouds(points)
+    guard().refuse_cut_clouds(points)
     if radius_name:
         radii = tf.cast(_as_radii(others.pop(radius_name), radius_name), points.dtype)
         others["radii"] = with_rank(

@@ -12,8 +12,8 @@ import tensorflow as tf
 from .. import _library
 from .._arguments import as_integers, integer, same_rows, spatial_rank, voxel_sizes
 from .._atomic import replacing
-from .._model.model import declared_inputs
 from .._portable import exporting
+from .._trainer.model import declared_inputs
 from ._scores import ROW_FAULT, point_scores
 
 Preprocess = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]

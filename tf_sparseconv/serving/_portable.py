@@ -7,8 +7,8 @@ from typing import Any
 import keras
 
 from .. import _library
-from .._model.model import declared_signature
 from .._portable.exporting import export_model
+from .._trainer.model import declared_signature
 
 
 def export_portable(

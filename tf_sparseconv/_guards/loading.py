@@ -13,7 +13,7 @@ from typing import Any
 
 import keras
 
-from .private import (
+from .._keras.private import (
     KerasFunctional,
     has_unfinished_build,
     stored_weight_count,

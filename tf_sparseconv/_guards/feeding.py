@@ -9,17 +9,15 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .._arguments import checked
+from .._arguments import checked, holds_rows
+from .._keras.hook import KEEP_FLOAT64
+from .._keras.private import KerasFunctional, casts_inputs, is_shape_placeholder
+from .._keras.step import current_step
 from .callers import Run, current_run, layer_calls
-from .private import KerasFunctional, casts_inputs, is_shape_placeholder
 
 _CURE = (
     "Use sc.Model in place of keras.Model. Or pass a tf.data.Dataset or a generator that yields "
     "whole batches (see sc.data.collate), or use train_on_batch, test_on_batch or predict_on_batch."
-)
-KEEP_FLOAT64 = (
-    "Keras narrows float64 inputs. To keep them, use sc.Model in place of keras.Model, and set "
-    "`self.autocast = False` in the __init__ of each layer of your own that they pass through."
 )
 _DEFAULT_BATCH_SIZE = 32
 _STEP_MAKERS = ("make_train_function", "make_test_function", "make_predict_function")
@@ -35,7 +33,6 @@ class _Harm(enum.Flag):
 
 
 def refuse_cut_clouds(places: tf.Tensor) -> None:
-    """Raises if Keras cuts or rounds the arrays that these coordinates or positions come from."""
     if is_shape_placeholder(places):
         return
     refuse_xla(places)
@@ -51,7 +48,7 @@ def refuse_cut_clouds(places: tf.Tensor) -> None:
 
 def refuse_xla(operand: tf.Tensor) -> None:
     """On a GPU, Keras turns XLA on unless it finds one of our layers when it compiles."""
-    if not tf.is_symbolic_tensor(operand) or is_shape_placeholder(operand):
+    if current_step() or not tf.is_symbolic_tensor(operand) or is_shape_placeholder(operand):
         return
     run = current_run()
     if run and run.method == "export" and run["format"] == "onnx":
@@ -76,7 +73,6 @@ def export_guesses_types() -> bool:
 
 
 def refuse_narrowed(positions: tf.Tensor, least_step: Any, name: str) -> tf.Tensor:
-    """`positions`, unless Keras may have narrowed them and they no longer resolve `least_step`."""
     if positions.dtype == tf.float64 or not _may_narrow():
         return positions
     steps = tf.abs(tf.cast(positions, tf.float64)) * _EPSILON[positions.dtype]
@@ -182,11 +178,6 @@ def _fault(model: keras.Model, x: Any, most_rows: float, harm: _Harm) -> str | N
         "a strategy splits each batch by rows, which would cut clouds apart. Use sc.Model in place "
         "of keras.Model, or use sc.distribute.fit or sc.distribute.evaluate."
     )
-
-
-def holds_rows(inputs: list[Any]) -> bool:
-    """Whether any of these arrays or specs may have a row for each voxel or point."""
-    return any(len(each.shape) <= 2 for each in inputs)
 
 
 def _arrays(x: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._keras.feeding import holds_rows
+from .._arguments import holds_rows
 from .._tensors import Rows, features
 
 

@@ -102,11 +102,10 @@ class Model(keras.Model):
                 )
         return super().export(**options)
 
-    @property
-    def _default_save_signature(self) -> Any:
-        """Saving traces this for each model within a model. Keras's takes float32 inputs."""
+    @private.save_signature
+    def _traced_for_saving(self, default: Callable[[], Any]) -> Any:
         if not self._input_types.calls:
-            return super()._default_save_signature
+            return default()
         signature = self._input_types.signature()
         return signature and tf.function(lambda *args: self(*args), input_signature=signature)
 
@@ -244,5 +243,5 @@ def declared_signature(model: keras.Model) -> list[Any] | None:
     """The same for each of its positional arguments."""
     if isinstance(model, Model) and model._input_types.calls:
         return model._input_types.signature()
-    graph = getattr(model, "_functional", None) or model  # a Sequential holds a Functional model
-    return [graph.input] if isinstance(graph, private.KerasFunctional) else None
+    graph = private.graph_of(model)
+    return None if graph is None else [graph.input]

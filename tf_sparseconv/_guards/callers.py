@@ -11,10 +11,12 @@ import sys
 import traceback
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import tensorflow as tf
+
+from .._keras.hook import StockCall
 
 _RUNS = re.compile(r"fit|evaluate|predict|export|\w+_on_batch")
 _CALLBACKS = ("on_epoch_", "on_train_", "on_test_", "on_predict_")
@@ -39,11 +41,6 @@ class Run:
                 "train_on_batch, test_on_batch or predict_on_batch."
             )
         return self.arguments[name]
-
-
-class StockCall(NamedTuple):
-    operands: list[Any]
-    has_labels: bool  # it is a loss or a metric
 
 
 def _module(frame: FrameType) -> str:
@@ -77,6 +74,11 @@ def current_run() -> Run | None:
     return run
 
 
+def is_training() -> bool:
+    run = current_run()
+    return run is not None and run.method in ("fit", "train_on_batch")
+
+
 def layer_calls() -> dict[keras.Layer, tuple[Any, ...]]:
     """The layers and models that are being called, with their positional arguments."""
     calls = (each for each in _keras_frames(sys._getframe()) if each.f_code.co_name == "__call__")
@@ -85,7 +87,6 @@ def layer_calls() -> dict[keras.Layer, tuple[Any, ...]]:
 
 
 def stock_call() -> StockCall:
-    """The stock op, layer, loss or metric that is running, with the arguments that it was given."""
     call, has_labels = None, False
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if _AROUND_OPS.match(_module(frame)) or not _module(frame).startswith(_PACKAGES):
@@ -103,6 +104,5 @@ def stock_call() -> StockCall:
     return StockCall(call.f_locals[_FIRST_SEEN], has_labels)
 
 
-def is_data_adapter(caller: FrameType) -> bool:
-    """Whether that is the part of Keras that slices arrays and generators."""
-    return ".trainers.data_adapters." in _module(caller)
+def is_slicing() -> bool:
+    return ".trainers.data_adapters." in _module(sys._getframe(2))
