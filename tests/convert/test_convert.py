@@ -202,8 +202,8 @@ def test_all_faults_are_listed_and_nothing_changes(small):
 def test_a_head_for_other_classes_is_kept(small):
     model, state = small
     head = model.get_layer("head").kernel.numpy()
-    with pytest.raises(ValueError, match="epsilon: stem/norm has 1e-05, not 0.001"):
-        sc.convert.load(model, state, keep=["head"], epsilon=1e-3)
+    sc.convert.load(model, state, keep=["head"], epsilon=1e-3)
+    assert type(model).from_config(model.get_config()).get_layer("stem").norm.epsilon == 1e-3
     sc.convert.load(model, state, keep=["head"])
     assert_close(model.get_layer("head").kernel, head, 0)
     assert_close(model.get_layer("up0").norm.beta, state["bntr7.bn.bias"], TOLERANCE["float32"])

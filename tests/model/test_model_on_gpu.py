@@ -50,13 +50,12 @@ def test_adam_takes_one_op_for_each_variable(rng):
     assert_close(weights[sc.Model], weights[keras.Model], 1e-5)
 
 
-def test_adam_needs_no_kernel_that_tensorflow_compiles_at_run_time():
+def test_adam_needs_no_kernel_that_tensorflow_compiles_at_run_time(rng):
     model = stack(sc.Model, 1)
     model.compile("adam", LOSS)
-    model.optimizer.build(model.weights)
-    _, nodes = executed_nodes(
-        tf.function(lambda: model.optimizer.apply([w + 1 for w in model.weights]))
-    )
+    step, batch = tf.function(model.train_step), labelled(rng)
+    step(batch)  # makes the variables
+    _, nodes = executed_nodes(step, batch)
     devices = {node.op: node.device[-5:] for node in nodes}
     assert [devices[op] for op in ("Pow", "Sqrt", "ResourceApplyAdam")] == [
         "CPU:0",

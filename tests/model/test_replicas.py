@@ -13,10 +13,7 @@ class Net(sc.Model):
     def __init__(self):
         super().__init__()
         self.conv = sc.layers.Conv3D(4, 3, use_bias=False)
-        self.norm, self.head = (
-            sc.layers.BatchNormalization(synchronized=True),
-            keras.layers.Dense(3),
-        )
+        self.norm, self.head = sc.layers.BatchNormalization(), keras.layers.Dense(3)
 
     def call(self, batch):
         return self.head(self.norm(self.conv(sc.SparseTensor(**batch))))

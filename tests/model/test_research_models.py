@@ -79,6 +79,8 @@ def test_a_generative_model_subdivides_and_gives_its_voxels(rng, tmp_path):
     served = tf.saved_model.load(tmp_path / "served")
     for result in (reloaded(model, tmp_path).predict(batch, verbose=0), served.serve(batch)):
         assert sorted(map(tuple, np.array(result["cells"]).tolist())) == sorted(expected)
+    twice = model.predict([batch, batch], verbose=0)["cells"]
+    assert (twice[len(expected) :] - twice[: len(expected)] == [2, 0, 0]).all()
     with pytest.raises(ValueError, match="rank: is 3, but the input has 2"):
         L.ToCoordinates()(random_tensor(rng, rank=2))
 
@@ -124,3 +126,28 @@ def test_pooling_the_logits_names_the_cure(rng):
     model = sc.Model(inputs, L.GlobalMaxPooling()(NETWORKS["MinkUNet"](3)(inputs)))
     with pytest.raises(TypeError, match="num_classes=None"):
         model(zoo.voxel_batch(rng))
+
+
+@pytest.mark.parametrize("on_points", [False, True])
+def test_predict_numbers_the_clouds_of_all_batches(rng, on_points):
+    entry = L.ToSparse()
+
+    class Indexed(sc.Model):
+        def call(self, batch):
+            x = sc.PointTensor(**batch) if on_points else entry(batch)
+            return {"rows": x.batch_index if on_points else x.C, "other": tf.cast(x.F, tf.int32)}
+
+    key, make = ("batch_index", zoo.point_batch) if on_points else ("coordinates", zoo.voxel_batch)
+    batches = [make(rng, count=count) for count in (30, 9, 20)]
+    clouds = 2 if on_points else 3
+    for batch in [] if on_points else batches:  # each ends in an empty cloud
+        batch["row_lengths"] = np.bincount(batch[key][:, 0], minlength=clouds)
+    step = clouds if on_points else np.array([clouds, 0, 0, 0])
+    model = Indexed()
+    for _ in range(2):
+        outputs = model.predict(batches, verbose=0)
+        expected = np.concatenate([each[key] + step * i for i, each in enumerate(batches)])
+        np.testing.assert_array_equal(outputs["rows"], expected)
+    other = np.concatenate([np.int32(each["features"]) for each in batches])
+    np.testing.assert_array_equal(outputs["other"], other)
+    np.testing.assert_array_equal(model.predict_on_batch(batches[1])["rows"], batches[1][key])

@@ -1,5 +1,7 @@
 """The losses, metrics and optimizers of `sc.Model`, against Keras's own on plain arrays."""
 
+import inspect
+
 import keras
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import zoo
 from helpers import assert_close
 
 import tf_sparseconv as sc
+from tf_sparseconv._keras import hook
 
 M, OPTIMIZERS = keras.metrics, keras.optimizers
 
@@ -62,11 +65,11 @@ def test_mixed_voxels_are_left_out_and_sparse_labels_matched(rng, kind, form):
     assert_close(model.evaluate(batch, labels, sample_weight=weights, verbose=0), expected, 1e-5)
 
 
-def test_minus_one_is_a_value_like_any_other_to_a_regression(rng):
+def test_the_float_minus_one_is_a_value_like_any_other_to_a_regression(rng):
     model, batch = linear(1), zoo.voxel_batch(rng)
     model.compile(loss="mse", metrics=["mae"])
     errors = model(batch).numpy() + 1
-    logs = model.evaluate(batch, np.full(len(errors), -1), verbose=0)
+    logs = model.evaluate(batch, np.full(len(errors), -1.0), verbose=0)
     assert_close(logs, [np.mean(errors**2), np.mean(abs(errors))], 1e-5)
 
 
@@ -142,6 +145,7 @@ class Embedded(keras.layers.Layer):
     ("make", "fused_op"),
     [
         (lambda: OPTIMIZERS.Adam(0.05, 0.8, 0.9, 1e-3), "ResourceApplyAdam"),
+        (lambda: OPTIMIZERS.Adam(0.05, keras.Variable(0.8, trainable=False)), "ResourceApplyAdam"),
         (with_exclusion, "ResourceApplyAdam"),
         (lambda: OPTIMIZERS.Adam(0.05, amsgrad=True, clipnorm=0.1), "ResourceApplyAdamWithAmsgrad"),
         (lambda: OPTIMIZERS.Adam(0.05, gradient_accumulation_steps=2), "ResourceApplyAdam"),
@@ -165,3 +169,74 @@ def test_the_fused_update_is_kerass(rng, make, fused_op):
     graph = graph.as_graph_def()
     nodes = [*graph.node, *(node for each in graph.library.function for node in each.node_def)]
     assert {node.op for node in nodes if "ResourceApply" in node.op} == {fused_op} - {None}
+
+
+def test_the_users_optimizer_stays_as_it_is_and_a_step_of_ones_own_is_fused(rng):
+    class Stepped(sc.Model):
+        def call(self, rows):
+            return rows * self.factor
+
+        def train_step(self, data):
+            self.optimizer.apply([tf.ones([])], [self.factor])
+            graph = tf.compat.v1.get_default_graph()
+            assert "ResourceApplyAdam" in {op.type for op in graph.get_operations()}
+            return {}
+
+    model, optimizer = Stepped(), OPTIMIZERS.Adam(0.25)
+    model.factor = model.add_weight(shape=(), initializer="ones")
+    model.compile(optimizer, "mse")
+    model.train_on_batch(np.ones((1, 1)))
+    assert_close(model.factor, 0.75, 1e-5)
+    assert model.optimizer is optimizer and type(optimizer) is OPTIMIZERS.Adam
+    assert optimizer.iterations == 1 and not any(map(inspect.isroutine, vars(optimizer).values()))
+
+
+class Counting(keras.callbacks.Callback):
+    def on_train_begin(self, logs=None):
+        self.steps = []
+
+    def on_epoch_begin(self, epoch, logs=None):
+        self.steps.append(0)
+
+    def on_train_batch_end(self, batch, logs=None):
+        self.steps[-1] += 1
+        if (len(self.steps), self.steps[-1]) == (4, 2):
+            self.model.stop_training = True
+
+
+@pytest.mark.parametrize("way", ["fit", "in a list", "two at a time", "sc.distribute.fit"])
+def test_each_epoch_reads_its_data_to_the_end_until_a_callback_stops(rng, way):
+    batch = zoo.voxel_batch(rng, count=9)
+    lengths = iter([1, 5, 3, 2, 9])  # the callback stops in the last step of the fourth epoch
+    epochs = tf.data.Dataset.from_generator(
+        lambda: range(next(lengths)), output_signature=tf.TensorSpec([], tf.int32)
+    )
+    model, counting = linear(4), Counting()
+    model = keras.Model(model.input, model.output) if way == "sc.distribute.fit" else model
+    model.compile("sgd", "mse", steps_per_execution=1 + (way == "two at a time"), jit_compile=False)
+    callbacks = [counting]
+    if way == "in a list":
+        callbacks = keras.callbacks.CallbackList(callbacks, add_history=True, model=model)
+    fit = sc.distribute.fit if way == "sc.distribute.fit" else sc.Model.fit
+    batches = epochs.map(lambda _: (batch, batch["features"]))
+    count = 3 if way == "two at a time" else 5
+    history = fit(model, batches, epochs=count, callbacks=callbacks, verbose=0).history
+    assert counting.steps == ([1, 3, 2] if count == 3 else [1, 5, 3, 2])
+    assert len(history["loss"]) == len(counting.steps)
+    assert model.optimizer.iterations == (9 if count == 3 else 11)
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_it_needs_no_guard(rng, monkeypatch):
+    monkeypatch.setattr(hook, "_guard", hook.Guard())
+    model, batch = linear(16, "softmax"), zoo.voxel_batch(rng, count=90)
+    labels, order = (f(len(batch["features"])) for f in (np.arange, rng.permutation))
+    expected = keras.losses.SparseCategoricalCrossentropy()(labels % 16, model(batch).numpy())
+    moved = sc.SparseTensor(np.float32(labels[order, None] % 16), batch["coordinates"][order])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    assert_close(model.fit(batch, moved, verbose=0).history["loss"][0], expected, 1e-5)
+    model = sc.Model(model.input, sc.layers.Conv3D(16, 1)(model.output))
+    model.quantize("int8")
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match=r"conv3d\w*: a quantized convolution cannot be trained"):
+        model.fit(batch, np.zeros((len(labels), 16)), verbose=0)

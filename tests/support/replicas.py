@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from helpers import random_voxels
 
@@ -57,7 +58,7 @@ def make_model(reduction="sum_over_batch_size"):
     x = sc.layers.ToSparse()(inputs)
     x = sc.layers.Conv3D(5, 3, use_bias=False, kernel_regularizer="l2")(x)
     if reduction == REDUCTIONS[0]:  # the others differ only in the loss, and tracing is slow
-        x = sc.layers.BatchNormalization("relu", momentum=0.5, synchronized=True)(x)
+        x = sc.layers.BatchNormalization("relu", momentum=0.5)(x)
         x = sc.models.Recompute(sc.models.ConvBlock(5, activation=None, momentum=0.5))(x)
     model = keras.Model(inputs, sc.layers.Conv3D(3, 1)(x))
     loss = CROSS_ENTROPY(from_logits=True, ignore_class=-1, reduction=reduction)
@@ -119,9 +120,9 @@ def normalization_cases():
 def run_on_logical_devices():
     strategy, results = split_the_cpu(2), {}
     for dtype, parts in normalization_cases().items():
-        results[dtype] = normalize_on_replicas(strategy, parts, synchronized=True, dtype=dtype)
+        results[dtype] = normalize_on_replicas(strategy, parts, dtype=dtype)
     results["apart"] = normalize_on_replicas(
-        strategy, normalization_cases()["float64"], dtype="float64"
+        strategy, normalization_cases()["float64"], dtype="float64", synchronized=False
     )
     for reduction in REDUCTIONS:
         results[reduction] = on_replicas(strategy, reduction=reduction)
@@ -129,4 +130,12 @@ def run_on_logical_devices():
 
 
 def run_as_worker():
-    return on_replicas(tf.distribute.MultiWorkerMirroredStrategy())
+    strategy = tf.distribute.MultiWorkerMirroredStrategy()
+    results = on_replicas(strategy)
+    with strategy.scope():
+        model = make_model("sum")
+    own_order = make_batches([90, 15])[:: 1 - 2 * strategy.cluster_resolver.task_id]
+    with pytest.raises(ValueError, match="their sequences differ.* Give a seed"):
+        sc.distribute.fit(model, as_dataset(own_order), verbose=0)
+    assert model.optimizer.iterations == 0
+    return results

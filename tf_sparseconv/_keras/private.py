@@ -1,14 +1,18 @@
 """Shims for unpublished parts of Keras and TensorFlow. They decide nothing."""
 
+import collections
 import contextlib
-import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import keras
 import tensorflow as tf
 from keras.src.backend import compute_output_spec
+from keras.src.losses.losses import LossFunctionWrapper
 from keras.src.models.functional import Functional
+from keras.src.optimizers.base_optimizer import BaseOptimizer
+from keras.src.utils.naming import get_object_name
 from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -20,13 +24,10 @@ T = TypeVar("T")
 KerasFunctional: Any = Functional  # what `keras.Model(inputs, outputs)` makes
 
 
-class FunctionalSubclass(Functional):
-    """For users' classes that make a graph. Keras's config would lack their own arguments."""
-
-    def get_config(self) -> dict[str, Any]:
-        config, arguments = super().get_config(), getattr(self, "_auto_config", None)
-        is_own = type(self).get_config is not FunctionalSubclass.get_config or "layers" in config
-        return config if is_own or arguments is None else {**arguments.config, "name": self.name}
+def constructor_arguments(layer: keras.Layer) -> dict[str, Any] | None:
+    """If Keras could record them."""
+    arguments = getattr(layer, "_auto_config", None)
+    return arguments and arguments.config
 
 
 class KerasTensorLike:
@@ -129,6 +130,11 @@ def replacing_weights(layer: keras.Layer) -> Iterator[None]:
         layer._tracker.lock()
 
 
+def leave_quantize_unwrapped(model: keras.Model) -> None:
+    """Older versions of Keras wrap it in a check of the dtype, which would come before our own."""
+    vars(model).pop("quantize", None)
+
+
 def mark_quantized(layer: keras.Layer) -> None:
     layer._is_quantized = True
 
@@ -203,54 +209,39 @@ def built_from_spec(model: keras.Model, spec: Any) -> Iterator[None]:
         yield
 
 
-def _wrapped_losses(compiled: Any, wrap: Callable[[Any], Any]) -> list[Any]:
-    return [each._replace(loss=wrap(each.loss)) for each in compiled._flat_losses]
-
-
 @contextlib.contextmanager
-def losses_wrapped(model: keras.Model, wrap: Callable[[Any], Any]) -> Iterator[None]:
+def losses_wrapped(model: keras.Model, wrap: Callable[[Any], Any], unless: type) -> Iterator[None]:
     """Replaces each loss object of a compiled and built model by `wrap(loss)`, for a while."""
-    compiled = model._compile_loss
-    if compiled is None:
+    losses = getattr(model._compile_loss, "_flat_losses", None) or []
+    if all(isinstance(each.loss, unless) for each in losses):
         yield
         return
-    with attributes_replaced(compiled, _flat_losses=_wrapped_losses(compiled, wrap)):
+    wrapped = [each._replace(loss=wrap(each.loss)) for each in losses]
+    with attributes_replaced(model._compile_loss, _flat_losses=wrapped):
         yield
 
 
-def _after_build(compiled: Any, action: Callable[[], None]) -> None:
-    """Keras makes a model's loss and metric objects when it sees the first labels."""
-    if compiled is None or compiled.built:
-        return
+class _ListByThread(threading.local, collections.UserList[Any]):
+    def __init__(self) -> None:
+        self.data = []
 
-    def build(y_true: Any, y_pred: Any) -> None:
-        type(compiled).build(compiled, y_true, y_pred)
-        action()
-
-    vars(compiled)["build"] = build
+    def __getitem__(self, index: Any) -> Any:
+        return self.data[index]
 
 
-def wrap_losses(model: keras.Model, wrap: Callable[[Any], Any]) -> None:
-    """Makes a compiled model use `wrap(loss)` for each loss object."""
-    compiled = model._compile_loss
-    _after_build(
-        compiled, lambda: vars(compiled).update(_flat_losses=_wrapped_losses(compiled, wrap))
-    )
+def penalties_by_thread(layer: keras.Layer) -> contextlib.AbstractContextManager[None]:
+    """Keras keeps one list for `add_loss`, which the replicas' threads would clear and share."""
+    return attributes_replaced(layer, _losses=_ListByThread())
 
 
-def update_metrics_by(model: keras.Model, update: Callable[..., None]) -> None:
-    """Makes a compiled model call `update(metric, y_true, y_pred, sample_weight)`."""
-    compiled = model._compile_metrics
+def function_as_loss(function: Callable[..., Any], name: str | None = None) -> keras.Loss:
+    """As `compile` wraps and names it."""
+    return LossFunctionWrapper(function, name=name or get_object_name(function))
 
-    def update_all(metrics: Any, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
-        for metric in metrics:
-            update(metric, y_true, y_pred, sample_weight)
 
-    def replace_updates() -> None:
-        for group in filter(None, [*compiled._flat_metrics, *compiled._flat_weighted_metrics]):
-            vars(group)["update_state"] = functools.partial(update_all, group.metrics)
-
-    _after_build(compiled, replace_updates)
+def axis_of(objective: Any) -> Any:
+    """The `axis` that a stock loss or metric was given. Some do not publish it."""
+    return getattr(objective, "axis", getattr(objective, "_fn_kwargs", {}).get("axis", -1))
 
 
 def training_loss(model: keras.Model, *batch: Any, training: bool) -> tf.Tensor:
@@ -260,6 +251,17 @@ def training_loss(model: keras.Model, *batch: Any, training: bool) -> tf.Tensor:
 
 def loss_tracker(model: keras.Model) -> keras.metrics.Mean:
     return model._loss_tracker
+
+
+def output_loss_trackers(model: keras.Model) -> list[keras.metrics.Mean]:
+    """One for each loss, if the model has several."""
+    return [] if model._compile_loss is None else model._compile_loss.metrics
+
+
+def logged_weight(y_pred: Any) -> int:
+    """The weight with which Keras adds an output's loss to its tracker."""
+    rows = keras.tree.flatten(y_pred)[0].shape[0]
+    return 1 if rows is None else rows
 
 
 def traced_for_shapes(function: Callable[..., Any], *args: Any) -> Any:
@@ -303,27 +305,44 @@ def optimizer_slot(optimizer: keras.Optimizer, slots: str, variable: tf.Variable
     return getattr(optimizer, slots)[optimizer._get_variable_index(variable)].value
 
 
-def replace_optimizer_step(
-    optimizer: keras.Optimizer,
-    shared: Callable[[Any], Any],
-    update: Callable[[Any, tf.Variable, Any, bool], None],
-) -> None:
-    """Makes a step compute `shared(learning_rate)` once, and then call `update` for each variable.
+def has_weight_decay(optimizer: keras.Optimizer, variable: tf.Variable) -> bool:
+    return optimizer.weight_decay is not None and optimizer._use_weight_decay(variable)
 
-    That gets the gradient, the variable, the shared values, and whether to decay the variable.
+
+def _plain(variables: Iterable[Any]) -> list[tf.Variable]:
+    return [each.value if isinstance(each, keras.Variable) else each for each in variables]
+
+
+class LocalOptimizer(keras.Optimizer):
+    """Exchanges nothing with other replicas, and updates only its own replica's variables.
+
+    As an optimizer's last base, it takes the place of what Keras does for TensorFlow's strategies.
     """
 
-    def step(gradients: Any, variables: Any, learning_rate: Any) -> None:
-        type(optimizer)._backend_update_step(optimizer, gradients, variables, shared(learning_rate))
+    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Any) -> None:
+        BaseOptimizer._backend_update_step(self, grads, _plain(variables), learning_rate)
 
-    def update_step(gradient: Any, variable: tf.Variable, values: Any) -> None:
-        decays = optimizer.weight_decay is not None and optimizer._use_weight_decay(variable)
-        update(gradient, variable, values, decays)
+    def _apply_weight_decay(self, variables: Any) -> None:
+        BaseOptimizer._apply_weight_decay(self, _plain(variables))
 
-    steps = {
-        "_backend_update_step": step,
-        "update_step": update_step,
-        "_apply_weight_decay": lambda variables: None,
-    }
-    if all(hasattr(optimizer, name) for name in steps):  # or Keras has changed: use its own step
-        vars(optimizer).update(steps)
+    def _backend_increment_gradient_accumulators(self, *args: Any) -> None:
+        BaseOptimizer._backend_increment_gradient_accumulators(self, *args)
+
+    def _backend_maybe_overwrite_model_variables(self, variables: Any) -> None:
+        BaseOptimizer._backend_maybe_overwrite_model_variables(self, variables)
+
+    def _overwrite_model_variables_with_average_value(self, variables: Any) -> None:
+        BaseOptimizer._overwrite_model_variables_with_average_value(self, variables)
+
+
+class UpdatesAtOnce:
+    """As an optimizer's first base, it leaves the weight decay and the update to `update_all`."""
+
+    def update_all(self, grads: Any, variables: list[tf.Variable], learning_rate: Any) -> None:
+        raise NotImplementedError
+
+    def _backend_update_step(self, grads: Any, variables: Any, learning_rate: Any) -> None:
+        self.update_all(grads, _plain(variables), learning_rate)
+
+    def _apply_weight_decay(self, variables: Any) -> None:
+        pass

@@ -4,8 +4,15 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import tensorflow as tf
+
+
+class TakenLoss(NamedTuple):
+    value: tf.Tensor
+    label_count: tf.Tensor  # what its mean was taken over
+    y_pred: Any
 
 
 @dataclasses.dataclass
@@ -13,8 +20,7 @@ class Step:
     """The code that runs within it leaves here what the model cannot see in its outputs."""
 
     is_training: bool = False
-    # For each loss, what its mean was taken over.
-    label_counts: list[tf.Tensor] = dataclasses.field(default_factory=list)
+    losses: list[TakenLoss] = dataclasses.field(default_factory=list)
     # Each tensor that starts its rows with a batch index, and how to count that batch's clouds.
     indexed: list[tuple[tf.Tensor, Callable[[], tf.Tensor]]] = dataclasses.field(
         default_factory=list

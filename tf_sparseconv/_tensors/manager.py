@@ -21,6 +21,7 @@ from .._arguments import (
 )
 from .._keras.hook import guard
 from .._keras.private import copyable_to_devices, is_shape_placeholder
+from .._keras.step import note_batch_index
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.maps import Map, or_filled
 from .extension import HoldsHandle, assemble
@@ -100,7 +101,9 @@ def create_handle(
         batch_size = integer(batch_size, "batch_size", least=0)
     warn_once_if_gpu_is_unused()
     guard().refuse_cut_clouds(coordinates)
-    return raw.tfsc_manager(coordinates, batch_size, tensor_stride=stride, merge_duplicates=merge)
+    made = raw.tfsc_manager(coordinates, batch_size, tensor_stride=stride, merge_duplicates=merge)
+    note_batch_index(coordinates, lambda: raw.tfsc_batch_size(made[0]))
+    return made
 
 
 @copyable_to_devices
@@ -143,7 +146,8 @@ class CoordinateManager(HoldsHandle, tf.experimental.ExtensionType):
 
     def coordinates(self, tensor_stride: PerAxis) -> tf.Tensor:
         """The int32 `[N, 1 + D]` voxels at a tensor stride, in row order."""
-        return raw.tfsc_coordinates(self._handle, tensor_stride=self._stride(tensor_stride))
+        voxels = raw.tfsc_coordinates(self._handle, tensor_stride=self._stride(tensor_stride))
+        return note_batch_index(voxels, lambda: self.batch_size)
 
     def find(self, coordinates: TensorLike, tensor_stride: PerAxis) -> tf.Tensor:
         """The row of each of `coordinates`, or -1 where there is no such voxel."""

@@ -25,6 +25,7 @@ from .._arguments import (
 )
 from .._keras.hook import KEEP_FLOAT64, guard
 from .._keras.private import batched_by, copyable_to_devices, is_shape_placeholder
+from .._keras.step import note_batch_index
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives import reduction
 from .._primitives.interpolation import corner_weights
@@ -103,6 +104,10 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         self.voxel_size = sizes
         self._handle = handle
         self._manager = wrap_manager(manager, len(sizes))
+        self._note_batch_index()
+
+    def _note_batch_index(self) -> None:
+        note_batch_index(self.batch_index, lambda: self.batch_size)
 
     def __repr__(self) -> str:
         return (

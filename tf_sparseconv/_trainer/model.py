@@ -1,6 +1,7 @@
 """A Keras model that knows of clouds."""
 
 import inspect
+import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +9,18 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from .._arguments import wide_type
 from .._keras import private
+from .._keras.step import Step, announced
 from .._portable.exporting import export_model
 from .._tensors import Rows
-from . import inputs, objectives, replicas
+from . import inner_settings, inputs, objectives, optimizers, replicas
 from .batches import refuse_spent_iterators, split_validation, whole_batches, with_class_weights
+from .epochs import fit_whole_epochs
 from .input_types import InputTypes, inferred_outputs
-from .optimizers import fuse_update
+from .loss_log import logged_loss
+from .numbering import marking_indices, numbered
+from .stepping import while_stepping
 
 _register = keras.saving.register_keras_serializable("tf_sparseconv")
 
@@ -39,7 +45,7 @@ class Model(keras.Model):
     Positions stay float64, and XLA stays off. A subclass is rebuilt on loading from the real types
     of its inputs, so its `call` may use `.F`, `.C` and any constructor.
 
-    Keras's losses and metrics match sparse labels by voxel. Those for classes leave out the rows
+    Keras's losses and metrics match sparse labels by voxel. No loss or metric sees the rows
     with the label -1, which `sc.data.voxelize` gives to mixed voxels.
     """
 
@@ -52,11 +58,13 @@ class Model(keras.Model):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if _has_graph(args, kwargs) and not isinstance(self, private.KerasFunctional):
             # Keras would change the bases of `Model` itself, and so of every other subclass.
-            type(self).__bases__ += (private.FunctionalSubclass,)
+            type(self).__bases__ += (_FunctionalSubclass,)
         super().__init__(*args, **kwargs)
         self.supports_jit = False
         self._input_types = InputTypes()
+        self._objectives = types.SimpleNamespace()  # as given, and out of Keras's sight
         private.leave_inputs_as_given(self)
+        private.leave_quantize_unwrapped(self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if any(map(keras.backend.is_keras_tensor, keras.tree.flatten((args, kwargs)))):
@@ -73,20 +81,78 @@ class Model(keras.Model):
             self._input_types.add(args, kwargs)
         return outputs
 
+    @property
+    def losses(self) -> list[Any]:
+        """Under mixed precision, Keras could not add a layer's penalty to the loss."""
+        return [tf.cast(each, wide_type(tf.as_dtype(each.dtype))) for each in super().losses]
+
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(self, private.KerasFunctional):
             return super().compute_output_spec(*args, **kwargs)
         return inferred_outputs(self, args, kwargs)
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        config = dict(config)
+        settings = config.pop(inner_settings.KEY, {})
+        model = super().from_config(config, custom_objects)
+        inner_settings.restore(model, settings)
+        return model
+
     def get_build_config(self) -> dict[str, Any] | None:
         calls = self._input_types.calls
-        return {"calls": calls} if calls else super().get_build_config()
+        config = {"calls": calls} if calls else super().get_build_config()
+        if not config or isinstance(self, private.KerasFunctional):
+            return config
+        return {**config, inner_settings.KEY: inner_settings.settings_of(self)}
 
     def build_from_config(self, config: dict[str, Any]) -> None:
-        if "calls" in config:
-            InputTypes(config["calls"]).replay(self)
-        else:
-            super().build_from_config(config)
+        config = dict(config)
+        with inner_settings.restoring(self, config.pop(inner_settings.KEY, {})):
+            if "calls" in config:
+                InputTypes(config["calls"]).replay(self)
+            else:
+                super().build_from_config(config)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        options = _by_name(super().compile, *args, **kwargs)
+        given = {name: options.get(name) for name in ("loss", "metrics", "weighted_metrics")}
+        with self.distribute_strategy.scope():  # for the metrics' variables
+            wrapped = objectives.wrapped(given)
+        super().compile(**{**options, **wrapped})
+        self._objectives.given = given
+        if given["loss"] is not None:
+            vars(self)["loss"] = given["loss"]
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        config = super().get_compile_config()
+        return config and {**config, **keras.saving.serialize_keras_object(self._objectives.given)}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        """Keras's own takes no `compile` but its own."""
+        if type(self).compile is not Model.compile:
+            super().compile_from_config(config)
+            return
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer and self.built:
+            self.optimizer.build(self.trainable_variables)
+
+    def quantize(self, mode: str | None = None, *args: Any, **kwargs: Any) -> Any:
+        """Keras has no int8 beside float16, so layers under `mixed_float16` go to float32."""
+        config = _by_name(super().quantize, mode, *args, **kwargs).get("config")
+        is_int8 = (mode or getattr(config, "mode", None)) == "int8"
+        layers = [self, *private.sublayers(self, recursive=True)] if is_int8 else []
+        halves = [each for each in layers if each.dtype_policy.name == "mixed_float16"]
+        for layer in halves:
+            layer.dtype_policy = "float32"
+        try:
+            return super().quantize(mode, *args, **kwargs)
+        except Exception:
+            for layer in (each for each in halves if not each.quantization_mode):
+                layer.dtype_policy = "mixed_float16"
+            raise
+        finally:
+            self.train_function = self.test_function = self.predict_function = None
 
     def export(self, filepath: Any, *args: Any, **kwargs: Any) -> Any:
         options = _by_name(super().export, filepath, *args, **kwargs)
@@ -127,7 +193,8 @@ class Model(keras.Model):
         options["shuffle"] = False
         if self._has_replicas():
             return replicas.fit(self, super().fit, batches, validation, options)
-        return super().fit(batches, validation_data=validation, **options)
+        options["validation_data"] = validation
+        return fit_whole_epochs(self, super().fit, batches, options)
 
     def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
         options = _by_name(super().evaluate, x, y, *args, **kwargs)
@@ -142,14 +209,14 @@ class Model(keras.Model):
         options = _by_name(super().predict, x, *args, **kwargs)
         batches = self._take_batches(options)
         if batches is None:
-            return super().predict(**options)
+            return numbered(super().predict(**options))
         if self._has_replicas():
-            batches, _ = replicas.deal(self.distribute_strategy, batches, "x")
-        return super().predict(batches, **options)
+            batches = replicas.deal(self.distribute_strategy, batches, "x").dataset
+        return numbered(super().predict(batches, **options))
 
     def predict_on_batch(self, x: Any) -> Any:
         if not self._has_replicas():
-            return super().predict_on_batch(x)
+            return numbered(super().predict_on_batch(x))
         # Keras would give every replica this batch, and join their results.
         return keras.tree.map_structure(keras.ops.convert_to_numpy, self.predict_step((x,)))
 
@@ -166,60 +233,72 @@ class Model(keras.Model):
             options.pop(name, None)
         return batches
 
-    def make_train_function(self, force: bool = False) -> Any:
-        fuse_update(self.optimizer)
-        return super().make_train_function(force)
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is None or force:
+            super().make_train_function(force)
+            self.train_function = while_stepping(self, self.train_function)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if self.test_function is None or force:
+            super().make_test_function(force)
+            if self._has_replicas():
+                self.test_function = while_stepping(self, self.test_function)
+
+    def make_predict_function(self, force: bool = False) -> None:
+        if self.predict_function is None or force:
+            # On a copy, because other threads may be using this model.
+            marking = object.__new__(type(self))
+            vars(marking).update(vars(self), predict_step=marking_indices(self.predict_step))
+            super(Model, marking).make_predict_function(force=True)
+            self.predict_function = marking.predict_function
 
     def train_step(self, data: Any) -> Any:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        with tf.GradientTape() as tape:
-            y_pred, loss = self._logged_loss(x, y, sample_weight, training=True)
-            loss = self.optimizer.scale_loss(loss)
+        optimizer = optimizers.for_steps(self)
+        with tf.GradientTape() as tape, announced(Step(is_training=True)) as step:
+            y_pred = self(x, training=True)
+            loss = optimizer.scale_loss(logged_loss(self, step, x, y, y_pred, sample_weight))
         if weights := self.trainable_weights:
-            self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
+            optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights, strict=True))
         else:
             warnings.warn("The model has no trainable weights.", stacklevel=2)
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def test_step(self, data: Any) -> Any:
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        y_pred, _ = self._logged_loss(x, y, sample_weight, training=False)
+        with announced(Step()) as step:
+            y_pred = self(x, training=False)
+            logged_loss(self, step, x, y, y_pred, sample_weight)
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def predict_step(self, data: Any) -> Any:
         outputs = super().predict_step(data)
         return keras.tree.map_structure(lambda y: y.features if isinstance(y, Rows) else y, outputs)
 
-    def _logged_loss(self, x: Any, y: Any, weights: Any, training: bool) -> tuple[Any, tf.Tensor]:
-        """The log weights a batch by its labels. Keras counts voxels, even for a cloud's label."""
-        y_pred = self(x, training=training)
-        loss = private.training_loss(self, x, y, y_pred, weights, training=training)
-        counted = next(each for each in keras.tree.flatten((y, x)) if getattr(each, "ndim", 0))
-        # For no rows, Keras's losses give an empty vector, whose mean would be NaN.
-        mean = tf.math.divide_no_nan(tf.reduce_sum(loss), tf.cast(tf.size(loss), loss.dtype))
-        unscaled = mean * self.distribute_strategy.num_replicas_in_sync
-        private.loss_tracker(self).update_state(unscaled, sample_weight=tf.shape(counted)[0])
-        return y_pred, loss
 
-    def compute_loss(
-        self,
-        x: Any = None,
-        y: Any = None,
-        y_pred: Any = None,
-        sample_weight: Any = None,
-        training: bool = True,
-    ) -> Any:
-        private.wrap_losses(self, objectives.by_voxel)
-        return super().compute_loss(x, y, y_pred, sample_weight, training)
+class _FunctionalSubclass(private.KerasFunctional):
+    """For users' classes that make a graph. Keras's config would lack their own arguments."""
 
-    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        private.update_metrics_by(self, objectives.update_metric)
-        return super().compute_metrics(x, y, y_pred, sample_weight)
+    def get_config(self) -> dict[str, Any]:
+        config, arguments = super().get_config(), private.constructor_arguments(self)
+        is_own = type(self).get_config is not _FunctionalSubclass.get_config or "layers" in config
+        return _with_settings(
+            self, config if is_own or arguments is None else {**arguments, "name": self.name}
+        )
+
+
+def _with_settings(model: Model, config: dict[str, Any]) -> dict[str, Any]:
+    """A graph is built when it is made, so Keras would not read its build config."""
+    is_read = inspect.getattr_static(model, "from_config") is vars(Model)["from_config"]
+    return inner_settings.with_hidden_settings(config, model) if is_read else config
 
 
 @_register
 class Functional(Model, private.KerasFunctional):
     """What `sc.Model(inputs, outputs)` makes. Weight files hold this name, as they do Keras's."""
+
+    def get_config(self) -> dict[str, Any]:
+        return _with_settings(self, super().get_config())
 
 
 @_register
@@ -230,6 +309,9 @@ class Sequential(Model, keras.Sequential):
         self, layers: list[Any] | None = None, trainable: bool = True, name: str | None = None
     ) -> None:
         super().__init__(layers=layers, trainable=trainable, name=name)
+
+    def get_config(self) -> dict[str, Any]:
+        return _with_settings(self, super().get_config())
 
 
 def declared_inputs(model: keras.Model) -> Any:

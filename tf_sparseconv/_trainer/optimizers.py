@@ -1,83 +1,56 @@
-"""Adam, AdamW and SGD in one op for each variable.
+"""The optimizer that a training step really runs: a twin of the user's, which shares its state.
 
-Keras leaves it to XLA to fuse an update's many small ops, but XLA cannot run ours. TensorFlow has
-fused kernels of the same formulas, which need no XLA.
+Keras clips, accumulates and checks each replica's own gradients, and sums them only then. The twin
+sums them first. It also updates each variable in one op, where it can.
 """
 
-from functools import partial
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from .._keras.private import optimizer_slot, replace_optimizer_step
+from .._keras.private import LocalOptimizer
+from .._primitives.replicas import replica_count
+from .fused_updates import FUSED_KINDS, FusedUpdates
+
+_MIRRORING = (tf.distribute.MirroredStrategy, tf.distribute.MultiWorkerMirroredStrategy)
 
 
-class _Rates(NamedTuple):
-    """What all variables share in a step."""
-
-    plain: tf.Tensor
-    corrected: tf.Tensor  # float32, with Adam's correction for its moments' start at 0
-
-
-def fuse_update(optimizer: keras.Optimizer) -> None:
-    """Others, and subclasses, keep Keras's update."""
-    optimizer = getattr(optimizer, "inner_optimizer", optimizer)
-    if type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW, keras.optimizers.SGD):
-        replace_optimizer_step(optimizer, partial(_rates, optimizer), partial(_update, optimizer))
+class _SummingFirst:
+    def apply(self: Any, grads: Sequence[Any], trainable_variables: Any = None) -> None:
+        if replica_count() > 1:
+            present = [each for each in grads if each is not None]
+            sums = iter(tf.distribute.get_replica_context().all_reduce("SUM", present))
+            grads = [None if each is None else next(sums) for each in grads]
+        super().apply(grads, trainable_variables)  # type: ignore[misc]
 
 
-def _rates(optimizer: keras.Optimizer, learning_rate: Any) -> _Rates:
-    plain = tf.convert_to_tensor(learning_rate)
-    corrected = tf.cast(plain, tf.float32)
-    if isinstance(optimizer, keras.optimizers.Adam):
-        # On a GPU, TensorFlow compiles these ops at run time, and fails without CUDA's libdevice.
-        with tf.device("CPU"):
-            step = tf.cast(optimizer.iterations + 1, tf.float32)
-            correction = tf.sqrt(1 - optimizer.beta_2**step) / (1 - optimizer.beta_1**step)
-        corrected *= correction
-    return _Rates(plain, corrected)
+class _WithInnerTwin:
+    @property
+    def inner_optimizer(self) -> keras.Optimizer:
+        return _twin(vars(self)["inner_optimizer"])
 
 
-def _update(
-    optimizer: keras.Optimizer, gradient: Any, variable: tf.Variable, rates: _Rates, decays: bool
-) -> None:
-    if decays:
-        decay, rate = (tf.cast(x, variable.dtype) for x in (optimizer.weight_decay, rates.plain))
-        variable.assign_sub(variable * (decay * rate), read_value=False)
-    if variable.dtype != tf.float32 or isinstance(gradient, tf.IndexedSlices):
-        type(optimizer).update_step(optimizer, gradient, variable, rates.plain)
-        return
-    apply = _adam if isinstance(optimizer, keras.optimizers.Adam) else _sgd
-    apply(optimizer, tf.cast(gradient, tf.float32), variable, rates.corrected)
+def for_steps(model: keras.Model) -> Any:
+    """Under a strategy whose replicas share one copy of each variable, it stays as it is."""
+    optimizer, strategy = model.optimizer, model.distribute_strategy
+    has_own_copies = strategy.num_replicas_in_sync == 1 or isinstance(strategy, _MIRRORING)
+    is_plain = isinstance(optimizer, keras.Optimizer) and not isinstance(optimizer, LocalOptimizer)
+    return _twin(optimizer, _SummingFirst) if has_own_copies and is_plain else optimizer
 
 
-def _adam(adam: keras.Optimizer, gradient: tf.Tensor, variable: tf.Variable, rate: Any) -> None:
-    op, slots = tf.raw_ops.ResourceApplyAdam, {"m": "_momentums", "v": "_velocities"}
-    if adam.amsgrad:
-        op, slots["vhat"] = tf.raw_ops.ResourceApplyAdamWithAmsgrad, "_velocity_hats"
-    op(
-        var=variable.handle,
-        grad=gradient,
-        lr=rate,
-        beta1_power=0.0,  # the rate is corrected already
-        beta2_power=0.0,
-        beta1=float(adam.beta_1),
-        beta2=float(adam.beta_2),
-        epsilon=float(adam.epsilon),
-        **{key: optimizer_slot(adam, name, variable).handle for key, name in slots.items()},
-    )
+def _twin(optimizer: keras.Optimizer, *mixins: type) -> keras.Optimizer:
+    twin: Any = object.__new__(_twin_class(type(optimizer), mixins))  # type: ignore[arg-type]
+    object.__setattr__(twin, "__dict__", vars(optimizer))
+    return twin
 
 
-def _sgd(sgd: keras.Optimizer, gradient: tf.Tensor, variable: tf.Variable, rate: Any) -> None:
-    if not sgd.momentum:
-        tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=rate, delta=gradient)
-        return
-    tf.raw_ops.ResourceApplyKerasMomentum(
-        var=variable.handle,
-        accum=optimizer_slot(sgd, "momentums", variable).handle,
-        lr=rate,
-        grad=gradient,
-        momentum=float(sgd.momentum),
-        use_nesterov=sgd.nesterov,
-    )
+@functools.cache
+def _twin_class(kind: type, mixins: tuple[type, ...]) -> type:
+    if issubclass(kind, keras.optimizers.LossScaleOptimizer):
+        mixins += (_WithInnerTwin,)
+    elif kind in FUSED_KINDS:
+        mixins += (FusedUpdates,)
+    return type(kind.__name__, (*mixins, kind, LocalOptimizer), {})

@@ -1,21 +1,28 @@
 """Deals whole batches to replicas, and runs steps that suit replicas of unequal size."""
 
-import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
 
-from .._keras.private import attributes_replaced, built_from_spec, losses_wrapped
-from .joined_loss import JoinedLoss
+from .._keras.private import attributes_replaced, built_from_spec
+from . import workers
+from .epochs import fit_whole_epochs
+from .stepping import stepping
 
 Batches: TypeAlias = tf.data.Dataset | Callable[[tf.distribute.InputContext], tf.data.Dataset]
 
 
-def deal(strategy: tf.distribute.Strategy, batches: Batches, name: str) -> tuple[Any, Any]:
-    """The distributed dataset, and the spec of one replica's batch."""
-    specs = []
+class Dealt(NamedTuple):
+    dataset: tf.distribute.DistributedDataset
+    spec: Any  # of one replica's batch
+    is_tagged: bool  # by `workers.tagged`
+
+
+def deal(strategy: tf.distribute.Strategy, batches: Batches, name: str, tag: bool = False) -> Dealt:
+    """With `tag`, workers that share out one sequence of batches can check that they agree."""
+    found = []
 
     def for_this_worker(context: tf.distribute.InputContext) -> tf.data.Dataset:
         dataset: Any = batches(context) if callable(batches) else batches
@@ -24,16 +31,18 @@ def deal(strategy: tf.distribute.Strategy, batches: Batches, name: str) -> tuple
                 f"{name}: expected a tf.data.Dataset of whole batches, or a function that makes "
                 f"one from a tf.distribute.InputContext, but got {type(dataset).__qualname__}."
             )
-        if not callable(batches):
-            dataset = dataset.shard(context.num_input_pipelines, context.input_pipeline_id)
         dataset = dataset.map(_with_any_row_count)
+        is_shared = not callable(batches) and context.num_input_pipelines > 1
+        found.append((dataset.element_spec, tag and is_shared))
+        if is_shared:
+            dataset = workers.tagged(dataset, context.num_replicas_in_sync) if tag else dataset
+            dataset = dataset.shard(context.num_input_pipelines, context.input_pipeline_id)
         if context.num_replicas_in_sync > 1 and dataset.cardinality() >= 0:
             # Keras would stop each worker after its own count, and the others would wait for ever.
             dataset = dataset.filter(lambda *_: True)
-        specs.append(dataset.element_spec)
         return dataset
 
-    return strategy.distribute_datasets_from_function(for_this_worker), specs[0]
+    return Dealt(strategy.distribute_datasets_from_function(for_this_worker), *found[0])
 
 
 def _with_any_row_count(*parts: Any) -> Any:
@@ -56,27 +65,29 @@ def fit(
     options: dict[str, Any],
 ) -> keras.callbacks.History:
     """Calls `run`, the model's `fit`, on dealt batches."""
-    dataset, spec = deal(model.distribute_strategy, batches, "batches")
-    functions = {"train_function": _step_function(model, model.train_step, dataset)}
+    dealt = deal(model.distribute_strategy, batches, "batches", tag=True)
+    functions = {"train_function": _step_function(model, model.train_step, dealt)}
+    options = {**options, "shuffle": False}
     if validation_data is not None:
-        validation_data, _ = deal(model.distribute_strategy, validation_data, "validation_data")
-        functions["test_function"] = _step_function(model, model.test_step, validation_data)
-    with built_from_spec(model, spec), attributes_replaced(model, **functions):
-        return run(dataset, validation_data=validation_data, **{**options, "shuffle": False})
+        validation = deal(model.distribute_strategy, validation_data, "validation_data", tag=True)
+        functions["test_function"] = _step_function(model, model.test_step, validation)
+        options["validation_data"] = validation.dataset
+    with built_from_spec(model, dealt.spec), attributes_replaced(model, **functions):
+        return fit_whole_epochs(model, run, dealt.dataset, options)
 
 
 def evaluate(
     model: keras.Model, run: Callable[..., Any], batches: Batches, options: dict[str, Any]
 ) -> Any:
     """Calls `run`, the model's `evaluate`, on dealt batches."""
-    dataset, spec = deal(model.distribute_strategy, batches, "batches")
-    function = _step_function(model, model.test_step, dataset)
-    with built_from_spec(model, spec), attributes_replaced(model, test_function=function):
-        return run(dataset, **options)
+    dealt = deal(model.distribute_strategy, batches, "batches", tag=True)
+    function = _step_function(model, model.test_step, dealt)
+    with built_from_spec(model, dealt.spec), attributes_replaced(model, test_function=function):
+        return run(dealt.dataset, **options)
 
 
 def _step_function(
-    model: keras.Model, step: Callable[[Any], dict[str, Any]], dataset: Any
+    model: keras.Model, step: Callable[[Any], dict[str, Any]], dealt: Dealt
 ) -> Callable[[Iterator[Any]], dict[str, Any]]:
     """Keras's own is traced for several sizes, and cannot reduce scalar logs across workers."""
     if not model.compiled:
@@ -87,8 +98,7 @@ def _step_function(
 
     @tf.autograph.experimental.do_not_convert
     def on_all_replicas(data: Any) -> dict[str, Any]:
-        several = strategy.num_replicas_in_sync > 1
-        with losses_wrapped(model, JoinedLoss) if several else contextlib.nullcontext():
+        with stepping(model):
             logs = strategy.run(step, (data,))
         metrics = model.get_metrics_result()  # read here, their state is that of all replicas
         return {
@@ -96,6 +106,8 @@ def _step_function(
             for name, value in logs.items()
         }
 
-    traced = tf.function(on_all_replicas, input_signature=[dataset.element_spec])
+    spec = dealt.dataset.element_spec
+    traced = tf.function(on_all_replicas, input_signature=[spec[0] if dealt.is_tagged else spec])
     run = on_all_replicas if model.run_eagerly else traced
-    return lambda iterator: run(next(iterator))
+    untagged = workers.untagging(strategy) if dealt.is_tagged else lambda data: data
+    return lambda iterator: run(untagged(next(iterator)))

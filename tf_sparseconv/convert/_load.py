@@ -1,5 +1,6 @@
 """Loading a whole checkpoint: all of it, or nothing."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 
 from .._arguments import one_of
-from .._trainer import Functional, Sequential
+from .._trainer import Model
 from ..models import ConvBlock
 from ._checkpoint import Checkpoint, as_array, read_state
 from ._kernel import SOURCES
@@ -162,11 +163,12 @@ def _not_named_once(
 
 
 def _fixed_epsilons(model: keras.Layer, epsilons: Mapping[keras.Layer, float]) -> Iterator[str]:
-    """A layer that its owner's constructor makes would get its old epsilon back on reloading."""
+    """Outside an `sc.Model`, a layer that a constructor makes would reload with its old epsilon."""
     known = {"": model, **layers_by_path(model, "/")}
     for path, layer in known.items():
         owners = [owner for start, owner in known.items() if path.startswith(f"{start}/")]
-        if layer in epsilons and not all(map(_saves_its_layers, owners)):
+        outside = itertools.takewhile(lambda owner: not isinstance(owner, Model), owners)
+        if layer in epsilons and not all(map(_saves_its_layers, outside)):
             yield (
                 f"epsilon: {path[1:]} has {layer.epsilon}, not {epsilons[layer]}. Make the layer "
                 "with the source's epsilon, and pass that here."
@@ -175,4 +177,4 @@ def _fixed_epsilons(model: keras.Layer, epsilons: Mapping[keras.Layer, float]) -
 
 def _saves_its_layers(layer: keras.Layer) -> bool:
     stock = type(layer).__module__.startswith("keras.") and isinstance(layer, keras.Model)
-    return stock or type(layer) in (Functional, Sequential, ConvBlock)
+    return stock or type(layer) is ConvBlock

@@ -27,9 +27,9 @@ def fit(
         model: A compiled model.
         batches: A dataset of `(inputs, labels)` or `(inputs, labels, sample_weight)`, each of which
             is one whole batch for one replica. Every worker must produce the same sequence of
-            batches, and keeps its own share of them. In place of the dataset, you can pass a
-            function that takes a `tf.distribute.InputContext` and returns this worker's own
-            dataset. If the batches run out within a step, the remaining replicas get no rows.
+            batches, which is checked, and keeps its own share of them. In place of the dataset, you
+            can pass a function that takes a `tf.distribute.InputContext` and returns this worker's
+            own dataset. If the batches run out within a step, the remaining replicas get no rows.
         validation_data: The same, for validation.
         **options: Those of `keras.Model.fit`, such as `epochs`, `steps_per_epoch` and `callbacks`.
     """

@@ -68,8 +68,8 @@ class BatchNormalization(_Normalization):
 
     Its weights, and its arguments other than `activation`, are those of
     `keras.layers.BatchNormalization`. It takes sparse, point and plain `[N, C]` tensors. A batch
-    without rows leaves the moving statistics as they are. With `synchronized=True`, training under
-    a strategy takes the statistics over the rows of all replicas.
+    without rows leaves the moving statistics as they are. Training under a strategy takes the
+    statistics over the rows of all replicas, unless you pass `synchronized=False`.
 
     `layer(x, residual=r)` adds `r` before the activation. `r` must have the same voxels or points
     as `x`.
@@ -82,7 +82,7 @@ class BatchNormalization(_Normalization):
         momentum: float = 0.99,
         moving_mean_initializer: Any = "zeros",
         moving_variance_initializer: Any = "ones",
-        synchronized: bool = False,
+        synchronized: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

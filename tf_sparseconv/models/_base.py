@@ -1,5 +1,6 @@
 """What our models share."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
@@ -11,7 +12,7 @@ import tensorflow as tf
 from .._arguments import integer
 from .._keras.private import sublayers
 from .._tensors import as_points, as_sparse
-from .._trainer import Functional
+from .._trainer import Functional, inner_settings
 
 
 def scaled(channels: Sequence[int], width: float) -> list[int]:
@@ -35,7 +36,8 @@ def _weighted_layers(parent: keras.Layer, prefix: str = "") -> Iterator[tuple[st
 class Network(Functional):
     """Takes the dict of its inputs, or the sparse or point tensor that it would make of them.
 
-    It is saved as its constructor's arguments, which it also has as attributes, and what is frozen.
+    It is saved as its constructor's arguments, which it also has as attributes, and the
+    settings of its layers that have changed since.
     """
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
@@ -62,17 +64,21 @@ class Network(Functional):
         self.input_spec = None  # Keras's would allow only the dict
         for layer in self.layers:  # Keras may have passed the flag on before it knew them
             layer.trainable = self.trainable
+        self._first_settings = json.dumps(inner_settings.settings_of(self))  # Keras tracks a dict
 
     def get_config(self) -> dict[str, Any]:
         config = {name: getattr(self, name) for name in ("name", "trainable", *self._setting_names)}
-        flags = {path: layer.trainable for path, layer in _weighted_layers(self)}
-        if set(flags.values()) != {self.trainable}:
-            config["frozen"] = sorted(path for path in flags if not flags[path])
+        first, now = json.loads(self._first_settings), inner_settings.settings_of(self)
+        changed = tuple(f"{path}/" for path, each in now.items() if each != first.get(path))
+        if changed:  # with the layers within them, since freezing a layer freezes those
+            paths = [path for path in now if f"{path}/".startswith(changed)]
+            config[inner_settings.KEY] = {path: now[path] for path in paths}
         return {**config, "dtype": self._layer_policy}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
-        model = cls(**{key: value for key, value in config.items() if key != "frozen"})
-        for path, layer in _weighted_layers(model) if "frozen" in config else ():
+        model = cls(**{k: v for k, v in config.items() if k not in ("frozen", inner_settings.KEY)})
+        for path, layer in _weighted_layers(model) if "frozen" in config else ():  # files of 0.2
             layer.trainable = path not in config["frozen"]
+        inner_settings.restore(model, config.get(inner_settings.KEY, {}))
         return model
