@@ -86,9 +86,11 @@ def save_signature(method: Callable[[Any, Callable[[], Any]], Any]) -> Any:
 
     class Installer:
         def __set_name__(self, cls: Any, name: str) -> None:
-            cls._default_save_signature = property(
-                lambda model: method(model, lambda: super(cls, model)._default_save_signature)
-            )
+            def signature(model: Any) -> Any:
+                base: Any = super(cls, model)
+                return method(model, lambda: base._default_save_signature)
+
+            cls._default_save_signature = property(signature)
 
     return Installer()
 

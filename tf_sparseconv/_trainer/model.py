@@ -4,7 +4,7 @@ import inspect
 import types
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import keras
 import tensorflow as tf
@@ -45,9 +45,14 @@ class Model(keras.Model):
     Positions stay float64, and XLA stays off. A subclass is rebuilt on loading from the real types
     of its inputs, so its `call` may use `.F`, `.C` and any constructor.
 
-    Keras's losses and metrics match sparse labels by voxel. No loss or metric sees the rows
-    with the label -1, which `sc.data.voxelize` gives to mixed voxels.
+    Keras's losses and metrics match sparse labels by voxel. No loss or metric sees the rows with
+    the label -1, which `sc.data.voxelize` gives to mixed voxels.
     """
+
+    if TYPE_CHECKING:
+        train_function: Any
+        test_function: Any
+        predict_function: Any
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         kind = Functional if cls is Model and _has_graph(args, kwargs) else cls
@@ -122,7 +127,7 @@ class Model(keras.Model):
         super().compile(**{**options, **wrapped})
         self._objectives.given = given
         if given["loss"] is not None:
-            vars(self)["loss"] = given["loss"]
+            object.__setattr__(self, "loss", given["loss"])  # untracked, as Keras holds it
 
     def get_compile_config(self) -> dict[str, Any] | None:
         config = super().get_compile_config()
@@ -247,7 +252,7 @@ class Model(keras.Model):
     def make_predict_function(self, force: bool = False) -> None:
         if self.predict_function is None or force:
             # On a copy, because other threads may be using this model.
-            marking = object.__new__(type(self))
+            marking: Any = object.__new__(type(self))
             vars(marking).update(vars(self), predict_step=marking_indices(self.predict_step))
             super(Model, marking).make_predict_function(force=True)
             self.predict_function = marking.predict_function
@@ -282,9 +287,9 @@ class _FunctionalSubclass(private.KerasFunctional):
     def get_config(self) -> dict[str, Any]:
         config, arguments = super().get_config(), private.constructor_arguments(self)
         is_own = type(self).get_config is not _FunctionalSubclass.get_config or "layers" in config
-        return _with_settings(
-            self, config if is_own or arguments is None else {**arguments, "name": self.name}
-        )
+        if not is_own and arguments is not None:
+            config = {**arguments, "name": self.name}
+        return _with_settings(self, config)
 
 
 def _with_settings(model: Model, config: dict[str, Any]) -> dict[str, Any]:
