@@ -19,11 +19,12 @@ from .._arguments import (
     row_count,
     with_rank,
 )
-from .._keras.feeding import export_guesses_types, refuse_cut_clouds
-from .._keras.private import is_shape_placeholder
+from .._keras.hook import guard
+from .._keras.private import copyable_to_devices, is_shape_placeholder
+from .._keras.step import note_batch_index
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.maps import Map, or_filled
-from .extension import HoldsHandle, assemble, copyable_to_devices
+from .extension import HoldsHandle, assemble
 
 
 @copyable_to_devices
@@ -64,7 +65,7 @@ def as_integer_input(
     if tf.is_symbolic_tensor(value) and value.dtype.is_floating:
         if is_shape_placeholder(value):  # a saved model is being rebuilt
             return tf.cast(value, types[0])
-        if export_guesses_types():
+        if guard().export_guesses_types():
             cure = " Use sc.Model in place of keras.Model, or give `export` an input_signature."
     return as_integers(value, name, types, cure)
 
@@ -99,8 +100,10 @@ def create_handle(
     else:
         batch_size = integer(batch_size, "batch_size", least=0)
     warn_once_if_gpu_is_unused()
-    refuse_cut_clouds(coordinates)
-    return raw.tfsc_manager(coordinates, batch_size, tensor_stride=stride, merge_duplicates=merge)
+    guard().refuse_cut_clouds(coordinates)
+    made = raw.tfsc_manager(coordinates, batch_size, tensor_stride=stride, merge_duplicates=merge)
+    note_batch_index(coordinates, lambda: raw.tfsc_batch_size(made[0]))
+    return made
 
 
 @copyable_to_devices
@@ -143,7 +146,8 @@ class CoordinateManager(HoldsHandle, tf.experimental.ExtensionType):
 
     def coordinates(self, tensor_stride: PerAxis) -> tf.Tensor:
         """The int32 `[N, 1 + D]` voxels at a tensor stride, in row order."""
-        return raw.tfsc_coordinates(self._handle, tensor_stride=self._stride(tensor_stride))
+        voxels = raw.tfsc_coordinates(self._handle, tensor_stride=self._stride(tensor_stride))
+        return note_batch_index(voxels, lambda: self.batch_size)
 
     def find(self, coordinates: TensorLike, tensor_stride: PerAxis) -> tf.Tensor:
         """The row of each of `coordinates`, or -1 where there is no such voxel."""

@@ -24,13 +24,14 @@ from .._arguments import (
     wide_type,
     with_rank,
 )
-from .._keras.feeding import KEEP_FLOAT64, refuse_cut_clouds, refuse_narrowed
-from .._keras.private import is_shape_placeholder
+from .._keras.hook import KEEP_FLOAT64, guard
+from .._keras.private import batched_by, copyable_to_devices, is_shape_placeholder
+from .._keras.step import note_batch_index
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives import reduction
 from .._primitives.interpolation import corner_weights
 from .._primitives.maps import Map, gather_map
-from .extension import assemble, copyable_to_devices, refuse_batching, unknown_handle
+from .extension import assemble, refuse_batching, unknown_handle
 from .manager import CoordinateManager, as_integer_input, wrap_manager
 from .rows import Rows
 from .sparse import SparseTensor, as_sparse, on_voxels
@@ -52,6 +53,7 @@ def _as_positions(value: TensorLike) -> tf.Tensor:
 
 
 @copyable_to_devices
+@batched_by(refuse_batching)
 class PointTensor(Rows, tf.experimental.ExtensionType):
     """Feature rows at continuous positions. Casts touch the features only.
 
@@ -92,9 +94,11 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         batch_index = as_integer_input(batch_index, "batch_index")
         batch_index = with_rank(batch_index, 1, "batch_index", "[N]")
         warn_once_if_gpu_is_unused()
-        refuse_cut_clouds(positions)
+        guard().refuse_cut_clouds(positions)
         least_step = np.divide(sizes, STEPS_PER_VOXEL)
-        positions = resolved(refuse_narrowed(positions, least_step, "positions"), least_step)
+        positions = resolved(
+            guard().refuse_narrowed(positions, least_step, "positions"), least_step
+        )
         handle, manager = raw.tfsc_points(tf.cast(positions, tf.float64), batch_index, sizes)
         self.features = features
         self.positions = positions
@@ -102,6 +106,10 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
         self.voxel_size = sizes
         self._handle = handle
         self._manager = wrap_manager(manager, len(sizes))
+        self._note_batch_index()
+
+    def _note_batch_index(self) -> None:
+        note_batch_index(self.batch_index, lambda: self.batch_size)
 
     def __repr__(self) -> str:
         return (
@@ -209,7 +217,6 @@ class PointTensor(Rows, tf.experimental.ExtensionType):
     class Spec:
         shape = property(lambda self: self.features.shape)
         dtype = property(lambda self: self.features.dtype)
-        _batch = _to_batched_tensor_list = refuse_batching
 
 
 def as_points(value: Any, name: str = "points") -> PointTensor:

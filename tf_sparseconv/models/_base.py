@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from .._arguments import integer, refuse_unknown
 from .._keras.private import sublayers
-from .._model import Functional
 from .._tensors import as_points, as_sparse
+from .._trainer import Functional
 
 
 def scaled(channels: Sequence[int], width: float) -> list[int]:
@@ -36,8 +36,11 @@ def _weighted_layers(parent: keras.Layer, prefix: str = "") -> Iterator[tuple[st
 class Network(Functional):
     """Takes the dict of its inputs, or the sparse or point tensor that it would make of them.
 
-    It is saved as its constructor's arguments, which it also has as attributes, and what is frozen.
+    It is saved as its constructor's arguments, which it also has as attributes, and the
+    settings of its layers that have changed since.
     """
+
+    _saves_its_policy = True
 
     def __init__(self, *, inputs: Any, outputs: Any, **kwargs: Any) -> None:
         own = inspect.signature(type(self).__init__).parameters.values()
@@ -82,14 +85,11 @@ class Network(Functional):
 
     def get_config(self) -> dict[str, Any]:
         config = {name: getattr(self, name) for name in ("name", "trainable", *self._setting_names)}
-        flags = {path: layer.trainable for path, layer in _weighted_layers(self)}
-        if set(flags.values()) != {self.trainable}:
-            config["frozen"] = sorted(path for path in flags if not flags[path])
         return {**config, "dtype": self._layer_policy}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
         model = cls(**{key: value for key, value in config.items() if key != "frozen"})
-        for path, layer in _weighted_layers(model) if "frozen" in config else ():
+        for path, layer in _weighted_layers(model) if "frozen" in config else ():  # files of 0.2
             layer.trainable = path not in config["frozen"]
         return model
