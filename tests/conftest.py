@@ -1,9 +1,13 @@
+import gc
 import os
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+
+# Tracing makes millions of small objects, and by default Python often looks for cycles among them.
+gc.set_threshold(200_000, 20, 50)
 
 # On a GPU: strict float32, and memory left over, here and in the processes that tests start.
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"

@@ -17,7 +17,8 @@ if(TARGET tfsc_cuda)
   return()
 endif()
 
-target_compile_options(bindings PRIVATE -O0)  # under emulation, only the build's time matters
+# Under emulation only the build's time matters, and this glue has nothing for a sanitizer to find.
+target_compile_options(bindings PRIVATE -O0 -g0 -fno-sanitize=all)
 
 if(NOT TFSC_SANITIZERS MATCHES address AND NOT TF_VERSIONS)
   return()

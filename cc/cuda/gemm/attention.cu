@@ -11,12 +11,12 @@ namespace {
 
 constexpr int kWidestHead = 128, kBlockRows = kTileWarps * kSide;
 
-// The widest rows, with their gradients, would not fit in registers. So two blocks take half of the
-// gradients' channels each.
+// The widest rows, with their gradients, would not fit in registers. So several blocks share the
+// gradients' channels.
 template <class T>
 constexpr int SplitsOf(int width, Pass pass) {
-  const bool crowded = kIsTf32<T> ? pass != Pass::kForward : pass == Pass::kKeyGradient;
-  return width == kWidestHead && crowded ? 2 : 1;
+  if (width < kWidestHead || pass == Pass::kForward) return 1;
+  return (kIsTf32<T> ? 2 : 1) * (pass == Pass::kKeyGradient ? 2 : 1);
 }
 
 // What one warp is and has. Side 0 is for queries and keys, and side 1 for values and outputs.
@@ -121,8 +121,6 @@ class Worker {
 #pragma unroll
     for (int deep = 0; deep < kDeep; ++deep) {
       AddProduct<T>(dots, own_[side][deep], stream_.ForDots(stage, side, group * kSide, deep));
-      if (kOwnsKeys && kDeep > 8 && deep % 8 == 7)
-        __syncwarp();  // more loads in flight would not fit in registers
     }
     return dots;
   }
