@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from .._arguments import checked, row_count, same_rows
 from .._keras.private import axis_of, mask_of, set_mask, with_logits_mapped
-from .._primitives.reduction import gather
 from .._tensors import PointTensor, Rows, SparseTensor, align, features
 from ..nn import prune
 
@@ -169,10 +168,20 @@ def _kept(scores: Any, is_kept: tf.Tensor, rows: tf.Tensor) -> Any:
         positions, items = (
             tf.gather(each, rows) for each in (scores.positions, scores.batch_index)
         )
-        kept = gather(scores.features, rows)
+        kept = _taken(scores.features, rows)
         return PointTensor(kept, positions, batch_index=items, voxel_size=scores.voxel_size)
-    is_features = scores.shape.rank == 2 and scores.dtype.is_floating
-    return gather(scores, rows) if is_features else tf.gather(scores, rows)
+    return _taken(scores, rows) if scores.dtype.is_floating else tf.gather(scores, rows)
+
+
+def _taken(scores: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """`tf.gather` with a dense gradient. Our own gather would make a GPU check and sort `rows`."""
+
+    @tf.custom_gradient
+    def take(scores: tf.Tensor) -> Any:
+        shape = tf.shape(scores, tf.int64)
+        return tf.gather(scores, rows), lambda kept: tf.scatter_nd(rows[:, None], kept, shape)
+
+    return take(scores)
 
 
 def _refuse_unlabelled(labels: tf.Tensor) -> tf.Tensor:

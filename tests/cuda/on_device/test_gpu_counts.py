@@ -32,21 +32,21 @@ def steps_of(model, voxels):
     infer = tf.function(model)
     steps = [lambda: infer(batch), lambda: model.train_on_batch(batch, voxels[:, 1] % 20)]
     counts = [*map(counts_of, steps)]
-    print(*counts, sep="\n")
     for each in counts:
         assert (each.attribute_queries, each.copies_to_pageable) == (0, 0)
-        assert each.bytes_to_host < len(voxels)
     return counts
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
 def test_minkunet18_has_a_lean_step(rng, policy):
     model = sc.models.MinkUNet(4, 20, width=0.25, dtype=policy)
-    inference, training = steps_of(model, random_voxels(rng, 300, side=24))
+    voxels = random_voxels(rng, 300, side=24)
+    inference, training = steps_of(model, voxels)
     assert 0 < inference.waits <= 10
     assert 0 < training.waits <= 12
     assert 0 < inference.launches <= 130
     assert 0 < training.launches <= 480
+    assert max(training.bytes_to_host, inference.bytes_to_host) < len(voxels)
 
 
 def test_ptv3_has_a_lean_step(rng):
@@ -55,10 +55,11 @@ def test_ptv3_has_a_lean_step(rng):
     widths |= {"dec_channels": (16,) * 4, "dec_num_head": (1,) * 4}
     model = sc.models.PointTransformerV3(4, 20, dtype="mixed_float16", **widths)
     inference, training = steps_of(model, random_voxels(rng, 300, side=24))
-    assert 0 < inference.waits <= 100
-    assert 0 < training.waits <= 100
-    assert 0 < inference.launches <= 1300
-    assert 0 < training.launches <= 4800
+    assert 0 < inference.waits <= 22
+    assert 0 < training.waits <= 22
+    assert 0 < inference.launches <= 450
+    assert 0 < training.launches <= 1560
+    assert max(training.bytes_to_host, inference.bytes_to_host) < 1000  # a row has 32 or more
 
 
 def test_a_dense_layer_on_plain_rows_waits_for_nothing():

@@ -95,7 +95,6 @@ def test_a_small_ptv3_trains_on_tensor_cores_as_on_the_cpu():
     wanted = ptv3_losses("CPU", "float32")
     assert wanted[-1] < wanted[0] / 2
     on_gpu = np.loadtxt(run_python(code, __file__, **WITH_TF32).splitlines())
-    print(wanted, on_gpu)
     for losses in on_gpu:
         assert_close(losses, wanted, TOLERANCE["float16"])
 
