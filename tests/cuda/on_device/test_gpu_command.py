@@ -64,12 +64,6 @@ def test_train_and_predict_agree_with_the_cpu(tmp_path):
     assert np.mean(classes[0] == classes[1]) >= 0.999
 
     # TF32 rounds far more, and Adam magnifies that. So it predicts with the CPU's weights.
-    print(
-        losses,
-        np.mean(classes[0] == classes[1]),
-        np.mean(classes[0] == classes[2]),
-        len(classes[0]),
-    )
     np.testing.assert_allclose(losses[2][0], losses[0][0], rtol=0, atol=1.5e-3)
     np.testing.assert_allclose(losses[2], losses[0], rtol=0.01)
     assert np.mean(classes[0] == classes[2]) >= 0.999
