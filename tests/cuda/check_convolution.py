@@ -147,6 +147,8 @@ class Convolutions(Check):
         )
 
     def test_tf32_rounds_to_the_nearest_and_keeps_nan(self):
+        if self.gpu().backend.target() < 80:
+            self.skipTest("this GPU has no TF32")
         case = Case(self.rng, self.on_voxels(8, size=1), "float32", (8, 8))
         case.x[:], case.g[:], case.w[0] = 1 + 3 * 2**-12, 1, np.eye(8) * (1 + 3 * 2**-12)
         case.x = np.float32(case.x)
