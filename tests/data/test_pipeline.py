@@ -142,7 +142,7 @@ def test_empty_clouds_pass_but_may_not_vanish(rng):
         (lambda clouds: sc.data.augment(clouds, vectors=["a"]), "vectors: expected one of"),
         (lambda clouds: sc.data.augment(clouds, vectors=["features"]), r"floats \[N, 3\]"),
         (lambda clouds: sc.data.voxelize(clouds, 0), "voxel_size: must be positive"),
-        (lambda clouds: sc.data.batch(clouds, 2), "voxels: .* Use sc.data.voxelize"),
+        (lambda clouds: sc.data.batch(clouds.batch(2), 2), "voxels: expected a dataset of dicts"),
         (lambda clouds: sc.data.batch(sc.data.voxelize(clouds, 1)), "size: give this"),
         (lambda clouds: sc.data.prebuild_maps(clouds, keras.Sequential()), "one ToSparse"),
         (lambda clouds: sc.data.read_clouds("a.laz"), "paths: expected a list"),

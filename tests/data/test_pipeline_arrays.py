@@ -127,3 +127,19 @@ def test_our_tensors_are_copied_to_a_device(rng, stage):
         copied = next(iter(dataset))
     for actual, expected in zip(contents(*copied), contents(*given), strict=True):
         assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("as_voxels", [False, True])
+def test_arrays_of_a_whole_cloud_pass_every_stage_and_are_stacked(rng, as_voxels):
+    cloud, pose, tags = rich_cloud(rng), rng.random((4, 4)), np.arange(3)
+    clouds = sc.data.crop(tf.data.Dataset.from_tensors({**cloud, "pose": pose}).repeat(2), 2)
+    clouds = clouds.map(lambda x: {**x, "labels": {**x["labels"], "tags": tags}})
+    clouds = sc.data.augment(clouds)
+    clouds = sc.data.voxelize(clouds, 1) if as_voxels else clouds
+    ((inputs, labels, _),) = sc.data.batch(clouds, 2, per_cloud=["pose", "tags"])
+    assert_array_equal(inputs["pose"], [pose, pose])
+    assert_array_equal(labels["tags"], [tags, tags])
+    assert len(labels["kind"]) == len(inputs["features"])
+    for names, message in ((["tags"], "pose: must have a row .* per_cloud"), (["a"], "one of")):
+        with pytest.raises(BAD_INPUT, match=message):
+            list(sc.data.batch(clouds, 2, per_cloud=names))

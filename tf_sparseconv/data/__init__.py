@@ -3,6 +3,7 @@
 from ._augment import augment, crop
 from ._batch import batch
 from ._collate import collate
+from ._kitti import read_kitti
 from ._prebuild import prebuild_maps
 from ._quantize import Quantized, quantize
 from ._read_clouds import read_clouds
@@ -17,5 +18,6 @@ __all__ = [
     "prebuild_maps",
     "quantize",
     "read_clouds",
+    "read_kitti",
     "voxelize",
 ]

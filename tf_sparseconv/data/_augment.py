@@ -2,14 +2,22 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .._arguments import STEPS_PER_VOXEL, integer, one_of, resolved
-from ._elements import Cloud, checked_rows, masked, require_parts
+from .._arguments import STEPS_PER_VOXEL, integer, resolved
+from ._elements import (
+    Cloud,
+    boxes_of,
+    check_keys,
+    checked_rows,
+    map_with_keys,
+    masked,
+    require_parts,
+)
 from ._sources import sources_of, with_sources_moved
 
 Axes = list[tf.Tensor]  # x, y and any z, each [N]
@@ -35,12 +43,15 @@ def crop(
 ) -> tf.data.Dataset:
     """Keeps the points in a box around a random point, which becomes the origin.
 
+    A cloud's "boxes" move with the points, and those whose centres lie outside are dropped.
+
     Args:
         clouds: As from `read_clouds`.
         size: The box's side, or one for each axis. `math.inf` leaves an axis uncut.
         seed: Makes the crops repeatable. Each pass over the dataset has new ones.
     """
     rank = require_parts(clouds, "clouds", "positions")
+    _require_space_for_boxes(clouds, rank)
     if np.shape(size) not in ((), (rank,)) or not np.all(np.asarray(size) > 0):
         raise ValueError(f"size: expected one positive length or {rank}, but got {size!r}.")
     reach = np.asarray(size, np.float64) / 2
@@ -54,17 +65,28 @@ def crop(
         # Once they are near the origin, nothing shows that the positions were too coarse.
         moved = positions - resolved(centre, 2 * reach / _STEPS_PER_CROP)
         inside = tf.reduce_all(tf.abs(moved) < tf.cast(reach, moved.dtype), axis=1)
+        if "boxes" in cloud:
+            cloud = {**cloud, **_boxes_around(cloud, centre[:3], np.broadcast_to(reach, rank)[:3])}
         return masked({**cloud, "positions": moved}, inside)
 
     return _map_randomly(clouds, change, seed, use=0)
 
 
+def _boxes_around(cloud: Cloud, centre: tf.Tensor, reach: np.ndarray) -> Cloud:
+    boxes = cloud["boxes"]
+    moved = tf.cast(boxes[:, :3], tf.float64) - tf.cast(centre, tf.float64)
+    inside = tf.reduce_all(tf.abs(moved) < reach, axis=1)
+    boxes = tf.concat([tf.cast(moved, boxes.dtype), boxes[:, 3:]], axis=1)
+    return {key: part[inside] for key, part in boxes_of({**cloud, "boxes": boxes}).items()}
+
+
 def augment(
     clouds: tf.data.Dataset,
     *,
-    rotate: bool = True,
+    rotate: bool | float = True,
     scale: tuple[float, float] = (0.9, 1.1),
-    flip: bool = True,
+    flip: bool | str = True,
+    shift: float | Sequence[float] = 0.0,
     tilt: float = 0.0,
     slope: float = 0.0,
     relief: float = 0.0,
@@ -76,16 +98,20 @@ def augment(
 ) -> tf.data.Dataset:
     """Moves the positions at random about the origin.
 
-    Features that `read_clouds` took from the positions or from normals move with them.
+    Features that `read_clouds` took from the positions or from normals move with them. So do a
+    cloud's "boxes". If those have nine columns or more, the eighth and ninth are a velocity.
 
     `tilt`, `slope`, `relief` and `jitter` are upper limits. Each cloud gets a random amount of
     each, and small amounts are the most likely. The first three need a third axis, which is up.
 
     Args:
         clouds: As from `read_clouds` or `crop`, with at least two axes.
-        rotate: Turns the first two axes by any angle, so that z stays up.
+        rotate: Turns the first two axes by any angle, so that z stays up. A number limits the
+            angle to so many radians either way.
         scale: The range of a factor for the first three axes. Further ones, such as time, are kept.
-        flip: Mirrors the first axis of half of the clouds.
+        flip: Mirrors the first axis of half of the clouds, or with `"y"` the second.
+        shift: Then moves the cloud by up to this distance along each of the first three axes. Give
+            one distance, or one for each.
         tilt: Leans the whole cloud, walls too, by up to this many radians.
         slope: Puts the cloud on a hillside of up to this gradient, such as 0.6. Walls stay upright.
         relief: Adds waves to z, each of up to this gradient, which make hills and hollows.
@@ -101,40 +127,47 @@ def augment(
         raise ValueError("clouds: expected positions with at least two axes.")
     if rank < 3 and (tilt or slope or relief):
         raise ValueError("clouds: tilt, slope and relief need positions with at least three axes.")
-    _check_vectors(vectors, clouds.element_spec, rank)
+    _require_space_for_boxes(clouds, rank)
+    if "boxes" in clouds.element_spec and (tilt or slope or relief):
+        raise ValueError("clouds: boxes are upright, so they cannot follow tilt, slope or relief.")
+    reach = np.asarray(shift, np.float64)
+    if reach.shape not in ((), (min(rank, 3),)) or not np.all((reach >= 0) & (reach < math.inf)):
+        raise ValueError(
+            f"shift: expected one distance of at least 0, or {min(rank, 3)}, but got {shift!r}."
+        )
+    check_vectors(vectors, clouds.element_spec, rank)
     terrain = slope, relief, wavelengths
-    change = Augmentation(rotate, scale, flip, tilt, *terrain, keep, jitter, tuple(vectors))
+    change = Augmentation(rotate, scale, flip, tilt, *terrain, keep, jitter, tuple(vectors), shift)
     return _map_randomly(clouds, change, seed, use=1)
 
 
-def _arrays(cloud: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for key, part in cloud.items():
-        yield from _arrays(part) if isinstance(part, Mapping) else [(key, part)]
-
-
-def _check_vectors(vectors: Sequence[str], specs: Cloud, rank: int) -> None:
-    if isinstance(vectors, str):
-        raise TypeError(f"vectors: expected a list, but got {vectors!r}. Put it in brackets.")
+def check_vectors(vectors: Sequence[str], specs: Cloud, rank: int) -> None:
     moving = ["positions", *(["features"] if sources_of(specs) else [])]  # or they would turn twice
-    arrays = list(_arrays({key: specs[key] for key in specs if key not in moving}))
-    for name in vectors:
-        one_of(name, [key for key, _ in arrays], "vectors")
-    for name, spec in arrays:
-        shape = getattr(spec, "shape", [])
+    check_keys(vectors, "vectors", specs, but=moving)
+
+    def check(keys: tuple[Any, ...], spec: tf.TensorSpec) -> None:
+        shape = spec.shape
         fits = len(shape) == 2 and shape[1] in (rank, min(rank, 3)) and spec.dtype.is_floating
-        if name in vectors and not fits:
+        if not fits and set(keys) & set(vectors):
             raise ValueError(
-                f"vectors: expected {name!r} to be floats [N, {min(rank, 3)}], but got {spec}."
+                f"vectors: expected {keys[-1]!r} to be floats [N, {min(rank, 3)}], but got {spec}."
             )
+
+    map_with_keys(check, specs)
+
+
+def _require_space_for_boxes(clouds: tf.data.Dataset, rank: int) -> None:
+    if "boxes" in clouds.element_spec and rank < 3:
+        raise ValueError("clouds: boxes need positions with at least three axes.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Augmentation:
     """`augment` for one cloud. The same key, two integers, always gives the same change."""
 
-    rotate: bool = True
+    rotate: bool | float = True
     scale: tuple[float, float] = (0.9, 1.1)
-    flip: bool = True
+    flip: bool | str = True
     tilt: float = 0.0
     slope: float = 0.0
     relief: float = 0.0
@@ -142,6 +175,7 @@ class Augmentation:
     keep: tuple[float, float] = (1.0, 1.0)
     jitter: float = 0.0
     vectors: tuple[str, ...] = ()
+    shift: float | Sequence[float] = 0.0
 
     def __post_init__(self) -> None:
         for name, example in (("scale", (0.9, 1.1)), ("wavelengths", (5, 80)), ("keep", (0.5, 1))):
@@ -152,7 +186,9 @@ class Augmentation:
                 )
         if self.keep[1] > 1:
             raise ValueError(f"keep: expected shares of at most 1, but got {self.keep!r}.")
-        for name in ("tilt", "slope", "relief", "jitter"):
+        if self.flip not in (False, True, "x", "y"):
+            raise ValueError(f"flip: expected True, False, 'x' or 'y', but got {self.flip!r}.")
+        for name in ("rotate", "tilt", "slope", "relief", "jitter"):
             if np.ndim(limit := getattr(self, name)) or not 0 <= limit < math.inf:
                 raise ValueError(f"{name}: expected a number of at least 0, but got {limit!r}.")
 
@@ -166,6 +202,7 @@ class Augmentation:
         before = tf.unstack(positions, axis=1)[:3]
         level = self._turned(before, key)
         after = self._jittered(self._tilted(self._raised(level, keys[1]), keys[2]), *keys[3:])
+        after = self._shifted(after, key)
 
         def position(axes: Axes) -> Axes:
             """For the same points as seen from another origin, such as that before a crop."""
@@ -182,22 +219,45 @@ class Augmentation:
             axes[: len(before)] = (normal if is_normal else position)(axes[: len(before)])
             return tf.cast(tf.stack(axes, axis=1), array.dtype)
 
-        def with_vectors(part: Any, name: str = "") -> Any:
-            if isinstance(part, Mapping):
-                return {key: with_vectors(each, key) for key, each in part.items()}
-            return moved(part, is_normal=True) if name in self.vectors else part
+        def if_vectors(names: tuple[Any, ...], part: tf.Tensor) -> tf.Tensor:
+            return moved(part, is_normal=True) if set(names) & set(self.vectors) else part
 
-        cloud = with_vectors(with_sources_moved(cloud, moved))
+        cloud = map_with_keys(if_vectors, with_sources_moved(cloud, moved))
+        if "boxes" in cloud:
+            boxes = self._moved_boxes(tf.cast(cloud["boxes"], positions.dtype), key)
+            cloud["boxes"] = tf.cast(boxes, cloud["boxes"].dtype)
         others = tf.unstack(positions, axis=1)[3:]
         return {**cloud, "positions": tf.stack([*after, *others], axis=1)}
+
+    def _moved_boxes(self, boxes: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        columns = tf.unstack(boxes, axis=1)
+        columns[:3] = self._shifted(self._turned(columns[:3], key), key)
+        # As heights, which are only scaled.
+        columns[3:6] = self._turned([*columns[:2], *columns[3:6]], key)[2:]
+        x, y = self._turned([tf.cos(columns[6]), tf.sin(columns[6])], key)
+        columns[6] = tf.atan2(y, x)
+        if len(columns) >= 9:
+            columns[7:9] = self._turned(columns[7:9], key)
+        return tf.stack(columns, axis=1)
+
+    def _shifted(self, axes: Axes, key: tf.Tensor) -> Axes:
+        if not np.any(self.shift):
+            return axes
+        key = tf.random.experimental.stateless_fold_in(key, tf.constant(1, key.dtype))
+        draws = tf.random.stateless_uniform([len(axes)], key, -1, 1, axes[0].dtype)
+        steps = tf.unstack(draws * tf.constant(np.asarray(self.shift, np.float64), draws.dtype))
+        return [axis + step for axis, step in zip(axes, steps, strict=True)]
 
     def _turned(self, axes: Axes, key: tf.Tensor, scaled: bool = True) -> Axes:
         x, y, *z = axes
         turn, size, side = tf.unstack(tf.random.stateless_uniform([3], key, dtype=x.dtype))
-        if self.flip:
+        if self.flip == "y":
+            y = tf.where(side < 0.5, -y, y)
+        elif self.flip:
             x = tf.where(side < 0.5, -x, x)
         if self.rotate:
-            x, y = _rotated(x, y, 2 * math.pi * turn)
+            is_free = isinstance(self.rotate, bool | np.bool_)
+            x, y = _rotated(x, y, 2 * math.pi * turn if is_free else self.rotate * (2 * turn - 1))
         factor = self.scale[0] + size * (self.scale[1] - self.scale[0])
         return [axis * factor if scaled else axis for axis in (x, y, *z)]
 

@@ -50,6 +50,15 @@ def read_clouds(
     if not isinstance(paths, tf.data.Dataset):
         names = tf.constant([os.fsencode(path) for path in paths], tf.string)
         paths = tf.data.Dataset.from_tensor_slices(names)
+    files: Any = paths
+    return files.map(cloud_reader(features, labels, columns))
+
+
+def cloud_reader(
+    features: Sequence[str],
+    labels: str | Sequence[str] | None = None,
+    columns: Sequence[str] | None = None,
+) -> Callable[[tf.Tensor], Cloud]:
     specs: Cloud = {
         "positions": tf.TensorSpec([None, 3], tf.float64),
         "features": tf.TensorSpec([None, len(features) or 1], tf.float32),
@@ -68,8 +77,7 @@ def read_clouds(
         cloud = tf.nest.pack_sequence_as(specs, parts)
         return tf.nest.map_structure(lambda x, spec: tf.ensure_shape(x, spec.shape), cloud, specs)
 
-    files: Any = paths
-    return files.map(read)
+    return read
 
 
 def _for_labels(labels: str | Sequence[str], make: Callable[[str], Any]) -> Any:

@@ -50,6 +50,11 @@ def sources_of(cloud: Cloud) -> list[Source]:
     return [Source(match[1] == "normal", axes(match[0])) for match in matches]
 
 
+def without_sources(cloud: Cloud) -> Cloud:
+    keys = {source.key for source in sources_of(cloud)}
+    return {key: part for key, part in cloud.items() if key not in keys}
+
+
 def with_sources_moved(cloud: Cloud, move: Callable[[tf.Tensor, bool], tf.Tensor]) -> Cloud:
     """Applies `move(source, is_normal)`, and puts the results in the features' channels."""
     for source in sources_of(cloud):
