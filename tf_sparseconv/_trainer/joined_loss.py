@@ -32,9 +32,9 @@ class JoinedLoss:
             return self._of_all_rows(y_true, y_pred, sample_weight)
         value = tf.reduce_sum(self.loss(y_true, y_pred, sample_weight))
         if self.loss.reduction in _UNDIVIDED:
-            return _share(value)
+            return replica_share(value)
         return tf.cast(
-            _share(*self._sum_and_divisor(value, y_true, y_pred, sample_weight)), value.dtype
+            replica_share(*self._sum_and_divisor(value, y_true, y_pred, sample_weight)), value.dtype
         )
 
     def _of_all_rows(self, y_true: Any, y_pred: Any, sample_weight: Any) -> tf.Tensor:
@@ -77,9 +77,9 @@ def joined_penalty(regularizer: Callable[[Any], tf.Tensor], output: Any) -> tf.T
     value = tf.cast(penalty, tf.float64)
     if _divides_penalties_by_rows() and len(output.shape):
         rows = tf.cast(row_count(features(output)), tf.float64)
-        share = _share(value, rows) * rows
+        share = replica_share(value, rows) * rows
     else:
-        share = _share(value)
+        share = replica_share(value)
     return tf.cast(share * replica_count(), wide_type(penalty.dtype))
 
 
@@ -92,7 +92,7 @@ def _divides_penalties_by_rows() -> bool:
         return float(layer.losses[0]) == 1
 
 
-def _share(own_sum: tf.Tensor, divisor: tf.Tensor | None = None) -> tf.Tensor:
+def replica_share(own_sum: tf.Tensor, divisor: tf.Tensor | None = None) -> tf.Tensor:
     """One replica's share of the sum of all sums, over the sum of any divisors."""
     own = [own_sum] if divisor is None else [own_sum, divisor]
     sums = tf.cast(tf.reduce_sum(from_each_replica(tf.stop_gradient(own)), 0), own_sum.dtype)

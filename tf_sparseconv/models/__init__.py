@@ -1,6 +1,7 @@
 """Ready-made networks, and the blocks that they are made of."""
 
 from ._blocks import BottleneckBlock, ConvBlock, ResidualBlock
+from ._centerpoint import CenterPoint
 from ._minkunet import MinkUNet
 from ._ptv3 import PointTransformerV3
 from ._recompute import Recompute
@@ -13,6 +14,7 @@ __all__ = [
     "SECOND",
     "SPVCNN",
     "BottleneckBlock",
+    "CenterPoint",
     "ConvBlock",
     "MinkUNet",
     "PointTransformerV3",

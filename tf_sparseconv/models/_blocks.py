@@ -29,6 +29,7 @@ class ConvBlock(Layer):
         expand: bool = False,
         out_shape: PerAxis | None = None,
         activation: Any = "relu",
+        use_bias: bool = False,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
         **kwargs: Any,
@@ -38,7 +39,7 @@ class ConvBlock(Layer):
         kind = layers.ConvTranspose if transposed else layers.Conv
         window = rank, filters, kernel_size, strides, padding
         self.conv = kind(
-            *window, expand=expand, out_shape=out_shape, use_bias=False, name="conv", **shared
+            *window, expand=expand, out_shape=out_shape, use_bias=use_bias, name="conv", **shared
         )
         self.norm = layers.BatchNormalization(
             activation, momentum=momentum, epsilon=epsilon, synchronized=True, name="norm", **shared
@@ -59,7 +60,7 @@ class ConvBlock(Layer):
         window = ("filters", "kernel_size", "strides", "padding", "rank", "expand", "out_shape")
         return {
             **super().get_config(),
-            **{name: conv[name] for name in window},
+            **{name: conv[name] for name in (*window, "use_bias")},
             **{name: norm[name] for name in ("activation", "momentum", "epsilon")},
             "transposed": isinstance(self.conv, layers.ConvTranspose),
         }
@@ -75,6 +76,7 @@ class Residual(Layer):
         filters: int,
         *,
         rank: int = 3,
+        use_bias: bool = False,
         momentum: float = 0.9,
         epsilon: float = 1e-5,
         recompute: bool = False,
@@ -84,6 +86,7 @@ class Residual(Layer):
         self._keep(
             filters=integer(filters, "filters"),
             rank=spatial_rank(rank),
+            use_bias=bool(use_bias),
             momentum=float(momentum),
             epsilon=float(epsilon),
             recompute=bool(recompute),
@@ -95,7 +98,8 @@ class Residual(Layer):
         self.shortcut: ConvBlock | None = None
 
     def _block(self, filters: int, size: int, activation: str | None, name: str) -> ConvBlock:
-        shared = {key: getattr(self, key) for key in ("rank", "momentum", "epsilon", "trainable")}
+        names = "rank", "use_bias", "momentum", "epsilon", "trainable"
+        shared = {key: getattr(self, key) for key in names}
         return ConvBlock(
             filters, size, activation=activation, dtype=self.dtype_policy, name=name, **shared
         )

@@ -13,7 +13,7 @@ from .._tensors import coordinates, features, with_features
 from ..layers._base import Layer, Shape, register
 from ..layers._inputs import Input
 from ._base import Network, scaled
-from ._blocks import ConvBlock
+from ._blocks import ConvBlock, ResidualBlock
 
 _STEM = 16
 # Filters, kernel size, strides and padding of a convolution that expands, and how many follow it.
@@ -23,7 +23,31 @@ _STAGES = (
     (64, 3, 2, (1, 1, 0), 2),
     (128, (1, 1, 3), (1, 1, 2), 0, 0),
 )
-_LEAST_HEIGHT = 24  # leaves one cell after the last stage
+LEAST_HEIGHT = 24  # leaves one cell after the last stage
+_RESIDUAL_WIDTHS = (32, 64, 128, 128)
+
+
+def backbone_blocks(
+    grid_shape: Sequence[int], width: float, residual: bool, policy: keras.DTypePolicy
+) -> tuple[list[Layer], tuple[int, ...]]:
+    """The sparse layers in their order, and the shape of the grid that they end on."""
+    widths = _RESIDUAL_WIDTHS if residual else [stage[0] for stage in _STAGES]
+    stem, *planes = scaled([_STEM, *widths], width)
+    options: dict[str, Any] = {"momentum": 0.99, "epsilon": 1e-3, "dtype": policy}
+
+    def same_voxels(filters: int, name: str) -> Layer:
+        kind = ResidualBlock if residual else ConvBlock
+        return kind(filters, use_bias=bool(residual), name=name, **options)
+
+    blocks = [ConvBlock(stem, name="stem0", **options), same_voxels(stem, "stem1")]
+    blocks += [same_voxels(stem, "stem2")] if residual else []
+    shape = np.add(grid_shape, (0, 0, 1))  # as published, so that 40 ends as 2 heights
+    for level, (_, size, strides, padding, count) in enumerate(_STAGES):
+        shape = (shape + 2 * np.array(padding) - size) // strides + 1
+        window: Any = planes[level], size, strides, padding
+        blocks += [ConvBlock(*window, expand=True, out_shape=shape, name=f"down{level}", **options)]
+        blocks += [same_voxels(planes[level], f"encoder{level}_{i}") for i in range(count)]
+    return blocks, tuple(shape.tolist())
 
 
 @register
@@ -36,6 +60,7 @@ class SECOND(Network):
     Args:
         grid_shape: The number of voxels along x, y and z, which points up. Coordinates must lie
             within it, from 0.
+        residual: Gives OpenPCDet's `VoxelResBackBone8x`, in place of its `VoxelBackBone8x`.
         width: Multiplies every number of channels.
         row_lengths: As in `MinkUNet`.
     """
@@ -45,6 +70,7 @@ class SECOND(Network):
         in_channels: int,
         grid_shape: Sequence[int],
         *,
+        residual: bool = False,
         width: float = 1.0,
         row_lengths: bool = False,
         dtype: Any = None,
@@ -52,27 +78,19 @@ class SECOND(Network):
     ) -> None:
         in_channels, policy = integer(in_channels, "in_channels"), keras.dtype_policies.get(dtype)
         grid_shape = per_axis(grid_shape, 3, "grid_shape")
-        if grid_shape[2] < _LEAST_HEIGHT:
+        if grid_shape[2] < LEAST_HEIGHT:
             raise ValueError(
-                f"grid_shape: z, the last axis, needs {_LEAST_HEIGHT} voxels or more, but got "
+                f"grid_shape: z, the last axis, needs {LEAST_HEIGHT} voxels or more, but got "
                 f"{grid_shape}."
             )
-        stem, *planes = scaled([_STEM, *(stage[0] for stage in _STAGES)], width)
-        options = {"momentum": 0.99, "epsilon": 1e-3, "dtype": policy}
+        blocks, shape = backbone_blocks(grid_shape, width, residual, policy)
 
         inputs = Input(in_channels, row_lengths=row_lengths, dtype=policy.variable_dtype)
         x = layers.ToSparse(dtype=policy, name="to_sparse")(inputs)
         x = WithinGrid(grid_shape, dtype=policy, name="within_grid")(x)
-        for index in range(2):
-            x = ConvBlock(stem, name=f"stem{index}", **options)(x)
-        shape = np.add(grid_shape, (0, 0, 1))  # as published, so that 40 ends as 2 heights
-        for level, (_, size, strides, padding, count) in enumerate(_STAGES):
-            shape = (shape + 2 * np.array(padding) - size) // strides + 1
-            window: Any = planes[level], size, strides, padding
-            x = ConvBlock(*window, expand=True, out_shape=shape, name=f"down{level}", **options)(x)
-            for index in range(count):
-                x = ConvBlock(planes[level], name=f"encoder{level}_{index}", **options)(x)
-        dense = layers.ToDense(shape.tolist(), dtype=policy, name="to_dense")(x)
+        for block in blocks:
+            x = block(x)
+        dense = layers.ToDense(shape, dtype=policy, name="to_dense")(x)
         dense = keras.layers.Permute((1, 2, 4, 3), dtype=policy, name="heights_last")(dense)
         flat = (*dense.shape[1:3], dense.shape[3] * dense.shape[4])
         birds_eye = keras.layers.Reshape(flat, dtype=policy, name="birds_eye")(dense)
@@ -82,6 +100,7 @@ class SECOND(Network):
             policy,
             in_channels=in_channels,
             grid_shape=grid_shape,
+            residual=bool(residual),
             width=float(width),
             row_lengths=bool(row_lengths),
         )
