@@ -1,5 +1,6 @@
 """CenterPoint (Yin, Zhou and Krähenbühl, 2021), as OpenPCDet builds it on voxels."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,21 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import ops
-from .._arguments import (
-    as_features,
-    as_integers,
-    as_xyz,
-    checked,
-    integer,
-    refuse_unknown,
-    row_count,
-    same_rows,
-    voxel_sizes,
-    with_rank,
-)
+from .._arguments import integer, refuse_unknown, row_count, voxel_sizes
 from .._keras.step import TakenLoss, current_step
-from .._primitives.maps import rows_of_entries
 from .._primitives.replicas import replica_count
 from .._tensors import PointTensor, SparseTensor
 from .._trainer import Model
@@ -32,15 +20,14 @@ from .._trainer.joined_loss import replica_share
 from ..data._caps import grid_shape, in_range, within_caps
 from ..data._elements import class_names
 from ..layers._base import register
-from ..layers._inputs import _part
-from . import _centerpoint_coding as coding
+from ._centerpoint_decoding import HeadOutput, Tensors, detections, proposals
 from ._centerpoint_layers import Backbone2D, Backbone3D, DenseHead, every_cell
+from ._centerpoint_targets import BRANCHES, Grid, losses, near, targets
+from ._detector_batches import Batch, cloud_count, points_of, true_boxes
 from ._second import LEAST_HEIGHT
 
 _STRIDE = 8  # voxels along a cell of the map
 _VELOCITY_WEIGHT = 0.2
-
-Tensors = dict[str, tf.Tensor]
 
 
 @register
@@ -125,7 +112,7 @@ class CenterPoint(Model):
                 f"voxel_size: the backbone needs {LEAST_HEIGHT} voxels or more along z, but "
                 f"point_range holds {shape[2]}. Give z a smaller size, or a larger range."
             )
-        box = {name: size for name, size in coding.BRANCHES.items() if velocity or name != "vel"}
+        box = {name: size for name, size in BRANCHES.items() if velocity or name != "vel"}
         widths = [{**box, "hm": len(names)} for names in self.heads]
         self.backbone_3d = Backbone3D(shape, width, dtype=policy, name="backbone_3d")
         self.backbone_2d = Backbone2D(width, dtype=policy, name="backbone_2d")
@@ -139,45 +126,41 @@ class CenterPoint(Model):
         self.built = True
 
     @property
-    def _grid(self) -> coding.Grid:
+    def _grid(self) -> Grid:
         cell = _STRIDE * np.array(self.voxel_size[:2])
-        return coding.Grid(np.array(self.point_range[:2]), cell, np.array(self.backbone_3d.sides))
+        return Grid(np.array(self.point_range[:2]), cell, np.array(self.backbone_3d.sides))
 
     def get_config(self) -> dict[str, Any]:
         config = {name: getattr(self, name) for name in ("name", "trainable", *_SETTINGS)}
         return {**config, "dtype": self._layer_policy}
 
-    def call(self, inputs: Mapping[str, Any], training: bool | None = None) -> list[Tensors]:
+    def call(self, inputs: Batch, training: bool | None = None) -> list[Tensors]:
         heads = self.dense_head(self._birds_eye(inputs, training), training=training)
         sides = self.backbone_3d.sides
         return [{k: tf.reshape(x, [-1, *sides, x.shape[1]]) for k, x in h.items()} for h in heads]
 
-    def _birds_eye(self, batch: Mapping[str, Any], training: bool | None) -> SparseTensor:
+    def _birds_eye(self, batch: Batch, training: bool | None) -> SparseTensor:
         occupied = self.backbone_3d(self.voxelize(batch), training=training)
-        cells = every_cell(_cloud_count(batch), self.backbone_3d.sides)
+        cells = every_cell(cloud_count(batch), self.backbone_3d.sides)
         return self.backbone_2d([occupied, cells], training=training)
 
-    def voxelize(self, batch: Mapping[str, Any]) -> SparseTensor:
+    def voxelize(self, batch: Batch) -> SparseTensor:
         """What the network sees of a batch. Coordinates count from the low corner of the range."""
-        positions = tf.cast(as_xyz(_part(batch, "positions"), "positions"), tf.float64)
-        features = same_rows(
-            as_features(_part(batch, "features")), "features", positions, "positions"
-        )
-        if features.shape[1] != self.in_channels:
-            raise ValueError(
-                f"features: expected shape [N, {self.in_channels}], but got {features.shape}. "
-                "The model adds x, y and z itself."
-            )
-        rows = tf.concat([tf.cast(each, self.variable_dtype) for each in (positions, features)], 1)
+        given = self._points_of(batch)
+        positions = given["positions"]
+        rows = tf.concat([tf.cast(positions, self.variable_dtype), given["features"]], 1)
         moved, kept = in_range(positions, self.point_range, self.voxel_size)
         kept &= tf.reduce_all(tf.math.is_finite(rows), axis=1)
-        points = self._points(kept, rows, moved, _items(batch))
+        points = self._kept(kept, rows, moved, given["batch_index"])
         if self.max_points or self.max_voxels:
             kept = within_caps(points, self.max_points, self.max_voxels)
-            points = self._points(kept, points.features, points.positions, points.batch_index)
+            points = self._kept(kept, points.features, points.positions, points.batch_index)
         return points.voxelize("mean")
 
-    def _points(self, kept: tf.Tensor, *parts: tf.Tensor) -> PointTensor:
+    def _points_of(self, batch: Batch) -> Tensors:
+        return points_of(batch, self.in_channels, self.variable_dtype)
+
+    def _kept(self, kept: tf.Tensor, *parts: tf.Tensor) -> PointTensor:
         rows = tf.where(kept)[:, 0]
         features, positions, items = (tf.gather(each, rows) for each in parts)
         return PointTensor(features, positions, batch_index=items, voxel_size=self.voxel_size)
@@ -193,56 +176,27 @@ class CenterPoint(Model):
         """The loss of the maps `y_pred` on the boxes in `x`, and any layer's penalty."""
         if self.loss is not None:
             raise ValueError("loss: CenterPoint has its own. Compile it without one.")
-        boxes, clouds, grid = self._true_boxes(x), _cloud_count(x), self._grid
-        boxes = boxes.where(coding.near(boxes.values, grid))
+        boxes, clouds, grid = (
+            true_boxes(x, 7 + 2 * self.velocity, len(self.classes)),
+            cloud_count(x),
+            self._grid,
+        )
+        boxes = boxes.where(near(boxes.values, grid))
         parts = [penalty / replica_count() for penalty in self.losses]
         for names, maps in zip(self.heads, y_pred, strict=True):
             places = [names.index(name) if name in names else -1 for name in (None, *self.classes)]
             own = tf.gather(tf.constant(places, tf.int64), boxes.labels + 1)
             served = boxes._replace(labels=own).where(own >= 0)
-            wanted = coding.targets(served, clouds, len(names), grid, self.overlap, self.min_radius)
-            focal, errors = coding.losses(maps, wanted, self.code_weights)
+            wanted = targets(served, clouds, len(names), grid, self.overlap, self.min_radius)
+            focal, errors = losses(maps, wanted, self.code_weights)
             parts.append(self.cls_weight * focal + self.loc_weight * errors)
         loss = replica_share(tf.add_n(parts)) if replica_count() > 1 else tf.add_n(parts)
         if step := current_step():
             step.losses.append(TakenLoss(loss, clouds, y_pred))
         return loss
 
-    def _true_boxes(self, batch: Mapping[str, Any]) -> coding.Boxes:
-        boxes, columns = as_features(_part(batch, "boxes"), "boxes"), 9 if self.velocity else 7
-        if (boxes.shape[1] or 0) < columns:
-            raise ValueError(
-                f"boxes: expected {columns} columns or more with velocity={self.velocity}, but got "
-                f"shape {boxes.shape}."
-            )
-        boxes = tf.cast(boxes[:, :columns], tf.float64)
-        is_valid = tf.math.is_finite(boxes) | (tf.math.is_nan(boxes) & (np.arange(columns) >= 7))
-        faulty = tf.where(~tf.reduce_all(is_valid, axis=1))[:, 0]
-        boxes = checked(boxes, tf.size(faulty) == 0, "boxes: these rows are not finite:", faulty)
-
-        labels = same_rows(_vector(batch, "box_labels"), "box_labels", boxes, "boxes")
-        is_known = tf.reduce_all((labels >= -1) & (labels < len(self.classes)))
-        message = f"box_labels: must count the {len(self.classes)} classes from 0, or be -1. Got"
-        labels = checked(labels, is_known, message, labels)
-
-        count = row_count(boxes)
-        if "box_row_splits" not in batch:
-            message = "box_row_splits: are needed, because the batch has several clouds."
-            items = checked(tf.zeros([count], tf.int64), _cloud_count(batch) <= 1, message)
-            return coding.Boxes(boxes, labels, items)
-        splits = _vector(batch, "box_row_splits")
-        padded = tf.concat([[0], splits, [count]], 0)  # a replica without a batch has no splits
-        steps = padded[1:] - padded[:-1]
-        rises = tf.reduce_all(steps >= 0) & (steps[0] == 0) & (steps[-1] == 0)
-        message = "box_row_splits: must rise from 0 to the number of boxes, but are"
-        items = rows_of_entries(checked(splits, rises, message, splits), count)
-        return coding.Boxes(boxes, labels, items)
-
     def detect(
-        self,
-        batch: Mapping[str, Any],
-        score_threshold: float = 0.1,
-        nms_threshold: float | None = 0.7,
+        self, batch: Batch, score_threshold: float = 0.1, nms_threshold: float | None = 0.7
     ) -> Tensors:
         """The `"boxes"`, `"scores"` and `"labels"` of one batch, cloud by cloud and best first.
 
@@ -254,110 +208,65 @@ class CenterPoint(Model):
             nms_threshold: Drops a box whose IoU from above with a better box of the same head is
                 above it. `None` drops none.
         """
-        least = _number(score_threshold, "score_threshold", most=1)
-        most = None if nms_threshold is None else _number(nms_threshold, "nms_threshold", most=1)
-        points = {"positions": as_xyz(_part(batch, "positions"), "positions")}
-        points["features"] = as_features(_part(batch, "features"))
-        points["batch_index"] = _items(batch)
-        points["row_lengths"] = tf.zeros([_cloud_count(batch)])  # only their number is read
+        limits = self._limits(score_threshold, nms_threshold)
+        points = self._points_of(batch)
         propose = self._traced_proposals() if tf.executing_eagerly() else self._proposals
-        return self._chosen(propose(points), row_count(points["row_lengths"]), least, most)
+        return detections(propose(points), row_count(points["row_lengths"]), *limits)
+
+    def decode(
+        self,
+        maps: Sequence[Mapping[str, Any]],
+        score_threshold: float = 0.1,
+        nms_threshold: float | None = 0.7,
+    ) -> Tensors:
+        """What `detect` gives, from the maps that calling the model or `predict` gives."""
+        limits, grid = self._limits(score_threshold, nms_threshold), self._grid
+
+        def codes_at(head: Mapping[str, Any], cells: tf.Tensor) -> Tensors:
+            return {name: tf.gather_nd(head[name], cells) for name in BRANCHES if name in head}
+
+        heads = [
+            HeadOutput(head["hm"], labels, functools.partial(codes_at, head))
+            for head, labels in zip(maps, self._labels_by_head(), strict=True)
+        ]
+        return detections(proposals(heads, grid, self.top_k), row_count(maps[0]["hm"]), *limits)
+
+    def _limits(self, least: float, most: float | None) -> tuple[Any, float, float | None]:
+        most = None if most is None else _number(most, "nms_threshold", most=1)
+        return self.center_range, _number(least, "score_threshold", most=1), most
+
+    def _labels_by_head(self) -> list[list[int]]:
+        return [[self.classes.index(name) for name in names] for names in self.heads]
+
+    def _proposals(self, points: Batch) -> Tensors:
+        """The boxes' branches run only where a box is proposed."""
+        x = self.dense_head.shared_conv(self._birds_eye(points, False), training=False)
+        heads = [
+            HeadOutput(
+                head.branches["hm"](x, training=False),
+                labels,
+                functools.partial(head.codes_at, x, self.backbone_3d.sides),
+            )
+            for head, labels in zip(self.dense_head.heads_list, self._labels_by_head(), strict=True)
+        ]
+        return proposals(heads, self._grid, self.top_k)
 
     def _traced_proposals(self) -> Callable[[Tensors], Tensors]:
         """Only a graph is fused. Quantizing replaces the variables that an earlier one read."""
         key = [id(each) for each in self.variables]
         if vars(self).get("_traced", (None,))[0] != key:
-            traced = tf.function(self._proposals, autograph=False, reduce_retracing=True)
-            vars(self)["_traced"] = key, lambda points: traced(points)  # hidden from SavedModels
+            specs = {
+                "positions": tf.TensorSpec([None, 3], tf.float64),
+                "features": tf.TensorSpec([None, self.in_channels], self.variable_dtype),
+                "batch_index": tf.TensorSpec([None], tf.int64),
+                "row_lengths": tf.TensorSpec([None]),
+            }
+            traced = tf.function(self._proposals, [specs], autograph=False)
+            vars(self)["_traced"] = key, traced.__call__  # out of a SavedModel's sight
         return self._traced[1]
-
-    def _proposals(self, batch: Mapping[str, Any]) -> Tensors:
-        x = self.dense_head.shared_conv(self._birds_eye(batch, False), training=False)
-        found = []
-        for index, head in enumerate(self.dense_head.heads_list):
-            rows = head(x, training=False)
-            scores, own, cells = coding.best_cells(rows.pop("hm"), self._grid, self.top_k)
-            chosen = self._grid.rows(cells[:, 0], cells[:, 1:])
-            codes = {name: tf.gather(each, chosen) for name, each in rows.items()}
-            labels = [self.classes.index(name) for name in self.heads[index]]
-            found.append(
-                {
-                    "boxes": coding.decoded(codes, cells, self._grid),
-                    "scores": scores,
-                    "labels": tf.gather(tf.constant(labels, tf.int64), own),
-                    "items": cells[:, 0],
-                    "heads": tf.zeros_like(own) + index,
-                }
-            )
-        return _best_first(found, [self._grid.count(len(x), self.top_k) for x in self.heads])
-
-    def _chosen(
-        self, found: Tensors, clouds: tf.Tensor, least: float, most: float | None
-    ) -> Tensors:
-        boxes, (low, high) = found["boxes"], np.split(np.array(self.center_range), 2)
-        is_inside = tf.reduce_all((boxes[:, :3] >= low) & (boxes[:, :3] <= high), axis=1)
-        is_finite = tf.reduce_all(tf.math.is_finite(boxes), axis=1)  # a size can overflow
-        found = _rows_of(found, tf.where((found["scores"] > least) & is_inside & is_finite)[:, 0])
-        if most is not None:
-            groups = {"row_splits": _splits(found["items"], clouds), "classes": found["heads"]}
-            found = _rows_of(found, ops.box_nms(found["boxes"], found["scores"], most, **groups))
-        return {
-            "boxes": found["boxes"],
-            "scores": found["scores"],
-            "labels": tf.cast(found["labels"], tf.int32),
-            "row_splits": _splits(found["items"], clouds),
-        }
 
 
 _SETTINGS = tuple(inspect.signature(CenterPoint.__init__).parameters)[1:-2]
-
-
-def _best_first(heads: Sequence[Tensors], counts: Sequence[int]) -> Tensors:
-    """Joins the heads' proposals, of which each has its count for every cloud."""
-    if len(heads) == 1:
-        return heads[0]
-
-    def joined(*parts: tf.Tensor) -> tf.Tensor:
-        shaped = [tf.reshape(x, [-1, n, *x.shape[1:]]) for x, n in zip(parts, counts, strict=True)]
-        return tf.reshape(tf.concat(shaped, 1), [-1, *parts[0].shape[1:]])
-
-    found, total = tf.nest.map_structure(joined, *heads), sum(counts)
-    order = tf.math.top_k(tf.reshape(found["scores"], [-1, total]), total).indices
-    return _rows_of(found, found["items"] * total + tf.reshape(tf.cast(order, tf.int64), [-1]))
-
-
-def _rows_of(arrays: Tensors, rows: tf.Tensor) -> Tensors:
-    return {key: tf.gather(each, rows) for key, each in arrays.items()}
-
-
-def _splits(items: tf.Tensor, clouds: tf.Tensor) -> tf.Tensor:
-    return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(items), items + 1, clouds + 1))
-
-
-def _vector(batch: Mapping[str, Any], key: str) -> tf.Tensor:
-    return tf.cast(with_rank(as_integers(_part(batch, key), key), 1, key, "[N]"), tf.int64)
-
-
-def _items(batch: Mapping[str, Any]) -> tf.Tensor:
-    positions = as_xyz(_part(batch, "positions"), "positions")
-    if "batch_index" not in batch:
-        return tf.zeros([row_count(positions)], tf.int64)
-    return same_rows(_vector(batch, "batch_index"), "batch_index", positions, "positions")
-
-
-def _cloud_count(batch: Mapping[str, Any]) -> tf.Tensor:
-    """The last clouds may have no points, and then only the splits or the lengths tell of them."""
-    if "batch_index" in batch:
-        least = tf.reduce_max(tf.pad(_items(batch) + 1, [[0, 1]]))
-    else:
-        least = tf.constant(1, tf.int64)
-    for key, extra in (("box_row_splits", 1), ("row_lengths", 0)):
-        if key in batch:
-            count = tf.maximum(row_count(tf.convert_to_tensor(batch[key])) - extra, 0)
-            return checked(
-                count, count >= least, f"{key}: are too few for this many clouds:", least
-            )
-    return least
 
 
 def _heads(given: Any, classes: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:

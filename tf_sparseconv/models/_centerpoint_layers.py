@@ -11,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import layers
+from .. import layers, nn, offsets
 from .._arguments import row_count
 from .._tensors import SparseTensor
 from ..layers._base import Layer, Shape
@@ -105,7 +105,7 @@ class Backbone2D(Layer):
 
 
 class Branch(Layer):
-    """One quantity of a head. It gives plain rows."""
+    """One quantity of a head. It gives plain rows, at all cells or at the second of `targets`."""
 
     def __init__(self, hidden: int, filters: int, first_bias: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -117,8 +117,9 @@ class Branch(Layer):
     def build(self, input_shape: Shape) -> None:
         _built([self.hidden, self.out], input_shape)
 
-    def call(self, x: Any, training: bool | None = None) -> tf.Tensor:
-        rows = self.out(self.hidden(x, training=training)).features
+    def call(self, x: Any, training: bool | None = None, targets: Any = None) -> tf.Tensor:
+        around, wanted = targets or (x, x)
+        rows = self.out([self.hidden([x, around], training=training), wanted]).features
         return tf.cast(rows, self.variable_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -143,6 +144,19 @@ class Head(Layer):
 
     def call(self, x: Any, training: bool | None = None) -> dict[str, tf.Tensor]:
         return {name: branch(x, training=training) for name, branch in self.branches.items()}
+
+    def codes_at(
+        self, x: SparseTensor, sides: Sequence[int], cells: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """What the box's branches give at some cells, in inference. A cell may come twice."""
+        wanted = SparseTensor(tf.zeros([row_count(cells), 1]), cells, duplicates="first")
+        around = nn.pool(wanted, offsets.cube(3, 2), expand=True, out_shape=sides)
+        rows = tf.cast(wanted.manager.find(cells, 1), tf.int64)
+        return {
+            name: tf.gather(branch(x, training=False, targets=(around, wanted)), rows)
+            for name, branch in self.branches.items()
+            if name != "hm"
+        }
 
 
 class DenseHead(Layer):

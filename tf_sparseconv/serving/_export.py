@@ -14,9 +14,13 @@ from .._arguments import as_integers, integer, same_rows, spatial_rank, voxel_si
 from .._atomic import replacing
 from .._portable import exporting
 from .._trainer.model import declared_inputs
+from ..models import CenterPoint
 from ._scores import ROW_FAULT, point_scores
 
-Preprocess = Callable[[tf.Tensor, tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+Cloud = tuple[tf.Tensor, tf.Tensor]  # positions and features
+Preprocess = Callable[[tf.Tensor, tf.Tensor], Cloud]
+
+_THRESHOLDS = 0.1, 0.7
 
 
 def op_library() -> Path:
@@ -35,17 +39,21 @@ def export(
     codes: Sequence[int] | None = None,
     probabilities: bool = False,
     portable: bool = False,
+    score_threshold: float = _THRESHOLDS[0],
+    nms_threshold: float | None = _THRESHOLDS[1],
 ) -> None:
-    """Writes a SavedModel that gives each point of one cloud a class.
+    """Writes a SavedModel that gives each point of one cloud a class, or finds the cloud's boxes.
 
     Its signature `serving_default`, in Python also `serve(positions, features)`, takes float64
     `positions [N, rank]` and float32 `features [N, channels]`, and gives int32 `classes [N]`.
     A point with a position or feature that is not finite is left out, and gets -1. So does one
     whose voxel the model has removed.
 
+    For a `CenterPoint`, it gives the `boxes`, `scores` and `labels` of `detect` instead.
+
     Args:
         model: A model that gives a score for each class. Its output can be a sparse tensor on any
-            voxels, or a plain tensor with a row for each input row.
+            voxels, or a plain tensor with a row for each input row. Or a `CenterPoint`.
         path: A folder that does not exist yet, or is empty. The model appears there only once it
             is complete. A name that ends in `.onnx` gives an ONNX file, as `export_onnx` does.
         voxel_size: For a model that takes `sc.Input`'s dict: each voxel gets the mean of its
@@ -59,10 +67,13 @@ def export(
         probabilities: Adds the output `probabilities`, float32 `[N, classes]`: the softmax of the
             scores, unless the model ends in a softmax or a sigmoid. A point of class -1 has zeros.
         portable: Writes stock TensorFlow ops only, as `export_portable` does.
+        score_threshold: For a `CenterPoint`, as in its `detect`.
+        nms_threshold: Likewise.
     """
     path = Path(path)
     is_onnx = path.suffix.lower() == ".onnx"
     exporting.check_destination(path, is_onnx, "path")
+    thresholds, is_detector = (score_threshold, nms_threshold), isinstance(model, CenterPoint)
     inputs = _declared_inputs(model, voxel_size)
     if channels is None and "features" not in inputs:
         raise ValueError(
@@ -71,6 +82,26 @@ def export(
     channels = integer(inputs["features"].shape[1] if channels is None else channels, "channels", 0)
     rank = spatial_rank(_declared_rank(inputs) if rank is None else rank)
     sizes = None if voxel_size is None else voxel_sizes(voxel_size, rank)
+    if is_detector and probabilities:
+        raise ValueError("probabilities: does not apply, because a detector gives its scores.")
+    if not is_detector and thresholds != _THRESHOLDS:
+        raise ValueError("score_threshold: it and nms_threshold apply only to a CenterPoint.")
+
+    def classify(cloud: Cloud, kept: tf.Tensor, shape: tf.Tensor) -> dict[str, tf.Tensor]:
+        scores, rows, normalized = point_scores(model, *cloud, sizes, "row_lengths" in inputs)
+        rows = tf.tensor_scatter_nd_update(tf.fill(shape, tf.constant(-1, tf.int64)), kept, rows)
+        best = tf.argmax(scores, axis=1, output_type=tf.int32)
+        outputs = {"classes": _of_rows(_coded(best, scores.shape[1], codes), rows, -1)}
+        if probabilities:
+            scores = tf.cast(scores, tf.float32)
+            shares = scores if normalized else tf.nn.softmax(scores)
+            outputs["probabilities"] = _of_rows(shares, rows, 0)
+        return outputs
+
+    def detect(cloud: Cloud) -> dict[str, tf.Tensor]:
+        found = model.detect({"positions": cloud[0], "features": cloud[1]}, *thresholds)
+        labels = _coded(found["labels"], len(model.classes), codes)
+        return {"boxes": found["boxes"], "scores": found["scores"], "labels": labels}
 
     @tf.autograph.experimental.do_not_convert
     def serve(positions: tf.Tensor, features: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -79,14 +110,7 @@ def export(
         kept = tf.where(_finite_rows(positions) & _finite_rows(features))
         cloud = tf.gather_nd(positions, kept), tf.gather_nd(features, kept)
         cloud = preprocess(*cloud) if preprocess else cloud
-        scores, rows, normalized = point_scores(model, *cloud, sizes, "row_lengths" in inputs)
-        rows = tf.tensor_scatter_nd_update(tf.fill(shape, tf.constant(-1, tf.int64)), kept, rows)
-        outputs = {"classes": _of_rows(_classes(scores, codes), rows, -1)}
-        if probabilities:
-            scores = tf.cast(scores, tf.float32)
-            shares = scores if normalized else tf.nn.softmax(scores)
-            outputs["probabilities"] = _of_rows(shares, rows, 0)
-        return outputs
+        return detect(cloud) if is_detector else classify(cloud, kept, shape)
 
     archive = keras.export.ExportArchive()
     archive.track(model)
@@ -94,7 +118,9 @@ def export(
         tf.TensorSpec([None, rank], tf.float64, "positions"),
         tf.TensorSpec([None, channels], tf.float32, "features"),
     ]
-    _refuse_other_rows(archive.add_endpoint("serve", serve, signature), sizes, rank, channels)
+    endpoint = archive.add_endpoint("serve", serve, signature)
+    if not is_detector:
+        _refuse_other_rows(endpoint, sizes, rank, channels)
     if portable or is_onnx:
         return exporting.write(model, serve, signature, path, is_onnx)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -107,6 +133,9 @@ def _declared_inputs(model: keras.Model, voxel_size: Any) -> Mapping[str, Any]:
     if not model.built:
         raise ValueError("model: has no weights yet. Train it, or call it on a batch.")
     inputs = declared_inputs(model)
+    if isinstance(model, CenterPoint):
+        widths = {"positions": 3, "features": model.in_channels}
+        inputs = {key: tf.TensorSpec([None, width]) for key, width in widths.items()}
     if inputs is None:
         return {}
     if not isinstance(inputs, Mapping) or not {"coordinates", "positions"} & set(inputs):
@@ -128,14 +157,13 @@ def _finite_rows(values: tf.Tensor) -> tf.Tensor:
     return tf.reduce_all(tf.math.is_finite(values), axis=1)
 
 
-def _classes(scores: tf.Tensor, codes: Sequence[int] | None) -> tf.Tensor:
-    best = tf.argmax(scores, axis=1, output_type=tf.int32)
+def _coded(classes: tf.Tensor, count: int, codes: Sequence[int] | None) -> tf.Tensor:
     if codes is None:
-        return best
+        return classes
     table = as_integers(codes, "codes", [tf.int32])
-    if table.shape != scores.shape[1:]:
-        raise ValueError(f"codes: expected one for each of {scores.shape[1]} classes: {codes}.")
-    return tf.gather(table, best)
+    if table.shape != [count]:
+        raise ValueError(f"codes: expected one for each of {count} classes: {codes}.")
+    return tf.gather(table, classes)
 
 
 def _of_rows(values: tf.Tensor, rows: tf.Tensor, missing: int) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Between boxes and CenterPoint's maps: targets, loss and decoding, all as graph ops.
+"""From boxes to CenterPoint's maps: its targets and its loss, as graph ops.
 
 A map is `[clouds, x, y, channels]`. A box's code is what the branches give at its cell.
 """
@@ -12,6 +12,7 @@ import tensorflow as tf
 from .._arguments import row_count
 from .._primitives.reduction import column_sums, gather
 from .._primitives.replicas import from_each_replica, replica_count
+from ._detector_batches import Boxes
 
 BRANCHES = {"center": 2, "center_z": 1, "dim": 3, "rot": 2, "vel": 2}  # in the code's order
 _LEAST_SCORE = 1e-4
@@ -26,20 +27,6 @@ class Grid(NamedTuple):
 
     def rows(self, items: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
         return (items * self.sides[0] + cells[:, 0]) * self.sides[1] + cells[:, 1]
-
-    def count(self, classes: int, most: int) -> int:
-        """How many boxes a head proposes for a cloud."""
-        return min(most, int(self.sides.prod()) * classes)
-
-
-class Boxes(NamedTuple):
-    values: tf.Tensor  # float64
-    labels: tf.Tensor  # int64, as are the items
-    items: tf.Tensor
-
-    def where(self, kept: tf.Tensor) -> "Boxes":
-        rows = tf.where(kept)[:, 0]
-        return Boxes(*(tf.gather(each, rows) for each in self))
 
 
 class Targets(NamedTuple):
@@ -97,13 +84,13 @@ def losses(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """One head's loss on its heatmap and on its boxes. The replicas' losses add up."""
     dtype = maps["hm"].dtype
-    scores = tf.clip_by_value(tf.sigmoid(_rows(maps["hm"])), _LEAST_SCORE, 1 - _LEAST_SCORE)
-    is_centre, heat = tf.equal(_rows(wanted.heatmap), 1), tf.cast(_rows(wanted.heatmap), dtype)
+    scores = tf.clip_by_value(tf.sigmoid(as_rows(maps["hm"])), _LEAST_SCORE, 1 - _LEAST_SCORE)
+    is_centre, heat = tf.equal(as_rows(wanted.heatmap), 1), tf.cast(as_rows(wanted.heatmap), dtype)
     missed = tf.square(1 - scores) * tf.math.log(scores)
     false = tf.square(tf.square(1 - heat) * scores) * tf.math.log1p(-scores)
     focal = -tf.reduce_sum(column_sums(tf.where(is_centre, missed, false)))
 
-    codes = tf.concat([gather(_rows(maps[x]), wanted.rows) for x in BRANCHES if x in maps], 1)
+    codes = tf.concat([gather(as_rows(maps[x]), wanted.rows) for x in BRANCHES if x in maps], 1)
     is_known = ~tf.math.is_nan(wanted.codes)  # nuScenes has no velocity for some boxes
     true = tf.where(is_known, tf.cast(wanted.codes, dtype), tf.stop_gradient(codes))
     errors = tf.reduce_sum(column_sums(tf.abs(codes - true)) * tf.constant(code_weights, dtype))
@@ -115,25 +102,5 @@ def losses(
     return focal / centres, errors / boxes
 
 
-def _rows(values: tf.Tensor) -> tf.Tensor:
+def as_rows(values: tf.Tensor) -> tf.Tensor:
     return tf.reshape(values, [-1, values.shape[-1]])
-
-
-def best_cells(logits: tf.Tensor, grid: Grid, count: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The scores, labels and `(cloud, x, y)` of each cloud's best entries, cloud by cloud."""
-    classes, (across, along) = logits.shape[-1], grid.sides.tolist()
-    count = grid.count(classes, count)
-    best, entries = tf.math.top_k(tf.reshape(logits, [-1, across * along * classes]), count)
-    entries = tf.reshape(tf.cast(entries, tf.int64), [-1])
-    items, places = tf.range(row_count(entries)) // count, entries // classes
-    cells = tf.stack([items, places // along, places % along], 1)
-    return tf.sigmoid(tf.reshape(best, [-1])), entries % classes, cells
-
-
-def decoded(codes: Mapping[str, tf.Tensor], cells: tf.Tensor, grid: Grid) -> tf.Tensor:
-    """The boxes, from the branches' rows at `cells`."""
-    places = tf.cast(cells[:, 1:], tf.float64) + tf.cast(codes["center"], tf.float64)
-    xy = tf.cast(places * grid.cell + grid.low, codes["center"].dtype)
-    heading = tf.atan2(codes["rot"][:, 1:], codes["rot"][:, :1])
-    velocity = [codes["vel"]] if "vel" in codes else []
-    return tf.concat([xy, codes["center_z"], tf.exp(codes["dim"]), heading, *velocity], 1)
