@@ -123,8 +123,9 @@ def frozen(concrete_function: Any) -> Any:
 
 
 @contextlib.contextmanager
-def replacing_weights(layer: keras.Layer) -> Iterator[None]:
-    """A built layer refuses new weights."""
+def replacing_weight(layer: keras.Layer, old: keras.Variable) -> Iterator[None]:
+    """A built layer refuses new weights, and `del` would collect all garbage for each old one."""
+    layer._untrack_variable(old)
     layer._tracker.unlock()
     try:
         yield

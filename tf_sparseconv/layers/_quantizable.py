@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from .._keras.hook import guard
-from .._keras.private import mark_quantized, replacing_weights
+from .._keras.private import mark_quantized, replacing_weight
 from .._keras.step import current_step
 from .._primitives.quantized import CANNOT_TRAIN, QuantizedFilter
 from ._base import Layer
@@ -66,8 +66,7 @@ class QuantizableKernel(Layer):
     def _become_quantized(self) -> None:
         shape = self.kernel.shape
         policy = keras.dtype_policies.get(f"int8_from_{self.dtype_policy.name}")  # refuses float16
-        with replacing_weights(self):
-            del self.kernel
+        with replacing_weight(self, self.kernel):
             self._add_quantized_kernel(shape)
         self.dtype_policy = policy
 
