@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import clouds, exports, report
+from . import clouds, detector, exports, report
 from .contest import Side, race
 from .inputs import Inputs
 
 SUITES = (
     *("conv", "lists", "layers", "network", "variants", "scaling", "memory"),
     *("attention", "transformer", "transformer-scaling", "points", "points-scaling", "export"),
+    "detector",
 )
 PEERS = {
     "spconv": "torch and spconv",
@@ -219,6 +220,7 @@ def main() -> None:
                 for x in SCALINGS
             },
             "export": lambda: exports.run(start, spconv, cloud, (options.rounds + 1) // 2),
+            "detector": lambda: detector.run(start, spconv, cloud, (options.rounds + 1) // 2),
             "memory": lambda: _memory(start),
         }
         figures = {suite: others[suite]() for suite in options.suites if suite in others}

@@ -21,13 +21,14 @@ def save_cloud(name: str, data: Path, path: Path, most_voxels: int | None = None
     else:
         size, points = 0.25, generate_scene(0, side=100).positions
     positions = points / size
-    positions -= np.floor(positions.min(axis=0) / 16) * 16  # for spconv; keeps the stride cells
+    corner = np.floor(positions.min(axis=0) / 16) * 16  # for spconv; keeps the stride cells
+    positions -= corner
     voxels = sc.data.quantize(positions, 1.0)
     if most_voxels:
         distances = np.linalg.norm(voxels.coordinates - voxels.coordinates[0], axis=1)
         positions = positions[np.isin(voxels.inverse, np.argsort(distances)[:most_voxels])]
         voxels = sc.data.quantize(positions, 1.0)
     coordinates = np.pad(voxels.coordinates, [(0, 0), (1, 0)])
-    np.savez(
-        path, coordinates=coordinates, positions=positions, point_rows=voxels.inverse, size=size
-    )
+    sensor = -corner if name == "kitti" else np.median(positions, axis=0)
+    points = {"positions": positions, "point_rows": voxels.inverse, "sensor": sensor}
+    np.savez(path, coordinates=coordinates, size=size, **points)

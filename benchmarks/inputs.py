@@ -27,6 +27,7 @@ class Inputs:
         # In metres, and on a fine grid, so that rounding cannot decide whether a pair is in reach.
         self.points = np.float32(np.round(self.positions * arrays.get("size", 1) * 1024) / 1024)
         self.rows = len(self.coordinates)
+        self._sensor = arrays.get("sensor", 0) * arrays.get("size", 1)
 
     def normal(self, name: str, *shape: int) -> np.ndarray:
         return np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape, np.float32)
@@ -53,6 +54,9 @@ class Inputs:
         for start, shift in zip(range(0, count, len(self.points)), shifts, strict=True):
             points[start : start + len(self.points)] = self.points[: count - start] + shift
         return points
+
+    def around_sensor(self) -> np.ndarray:
+        return np.subtract(self.points, self._sensor, dtype=np.float64)
 
     def attention(self) -> np.ndarray:
         """Queries, keys, values and an output gradient, each `[segments, 1024, 4 heads, 16]`."""

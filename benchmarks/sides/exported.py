@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import centerpoint_weights as waymo
 from ..inputs import Inputs
 from ..worker import resident_mb
 
@@ -27,19 +28,23 @@ def _load() -> Callable[[dict[str, np.ndarray]], Any]:
         if _LIBRARY:
             options.register_custom_ops_library(_LIBRARY)
         session = onnxruntime.InferenceSession(_MODEL, options)
-        return lambda batch: session.run(None, batch)[0]
+        return lambda batch: session.run(None, batch)
     import tensorflow as tf
 
     if _LIBRARY:
         tf.load_op_library(_LIBRARY)
     loaded = tf.saved_model.load(_MODEL)
-    return lambda batch: loaded.serve(batch).numpy()
+    return lambda batch: [loaded.serve(batch).numpy()]
 
 
 def setup(name: str, inputs: Inputs) -> Callable[[], list[Any]]:
-    run, parameters = _load(), np.load(_MODEL.with_name("parameters.npy"))
+    run = _load()
+    if name == "CenterPoint":
+        cloud = waymo.cloud(inputs)
+        return lambda: waymo.compared(*run(cloud)[::2])  # the labels lie between
+    parameters = np.load(_MODEL.with_name("parameters.npy"))
     batch = {"features": inputs.normal("x", inputs.rows, 4), "coordinates": inputs.coordinates}
-    return lambda: [run(batch), parameters]
+    return lambda: [*run(batch), parameters]
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import tf_sparseconv as sc
 from ..inputs import CLASSES, NEAREST, RADIUS, Inputs
 from ..ptv3_weights import state_dict
 from ..worker import resident_mb
+from ._our_centerpoint import detection, export_detector  # noqa: F401 (the worker calls it)
 from ._tensorflow import Run, differentiated, list_case, point_case, traced
 
 VERSION = f"{sc.__version__} ({sc._native.instruction_set()})"
@@ -197,6 +198,8 @@ def setup(name: str, inputs: Inputs) -> Run | None:
         return _network(kind.endswith("training"), inputs)
     if kind == "attention":
         return _attention(rest[0], inputs)
+    if kind == "CenterPoint":
+        return detection(name, inputs)
     if kind.startswith("PTv3"):
         return _transformer(kind.endswith("training"), inputs, *map(int, rest))
     if kind == "points":

@@ -13,7 +13,7 @@ from spconv.pytorch import ops
 from torch import nn
 
 from ..inputs import Inputs
-from . import _torch_ptv3
+from . import _torch_centerpoint, _torch_ptv3
 from ._torch_unet import UNet, grid_of, set_kernel
 
 VERSION = f"{spconv.__version__} on torch {torch.__version__}"
@@ -111,6 +111,8 @@ def setup(name: str, inputs: Inputs) -> Run | None:
         return _convolution(kind, inputs, int(rest[0]))
     if kind == "attention":
         return _attention(rest[0], inputs)
+    if name == "CenterPoint":
+        return _torch_centerpoint.detection(inputs)
     if kind.startswith("PTv3"):
         return _transformer(kind.endswith("training"), inputs)
     if kind.startswith("MinkUNet18"):

@@ -216,3 +216,20 @@ def test_wrong_batches(rng, model, key, change, message):
     with pytest.raises(BAD_INPUT, match=message):
         model.voxelize(batch)
         model.compute_loss(batch, y_pred=random_maps(rng, model))
+
+
+def test_evaluate_scores_the_detections_and_the_metric_is_saved(rng, model):
+    batches, metric = [scenes(rng), scenes(rng, [40], [4])], sc.metrics.BoxAP(CLASSES, 0.05, "bev")
+    copy = sc.models.CenterPoint.from_config(model.get_config())
+    copy.compile("sgd", metrics=[metric], run_eagerly=True)
+    copy.compile_from_config(copy.get_compile_config())
+    copy.set_weights(model.get_weights())
+    copy.test_on_batch(batches[1])  # which the next call must forget
+    logs, losses = copy.evaluate(batches, verbose=0, return_dict=True), []
+    for batch in batches:
+        metric.update_state(batch, model.detect(batch))
+        losses.append(model.compute_loss(batch, y_pred=model(batch)))
+    assert logs["box_ap"] > 0
+    assert_same(logs, {"loss": np.average(losses, weights=[2, 1]), **metric.result()})
+    with pytest.raises(ValueError, match="loss: CenterPoint has its own"):
+        copy.compile("sgd", "mse")

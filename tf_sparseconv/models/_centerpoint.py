@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import types
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -12,11 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from .._arguments import integer, refuse_unknown, row_count, voxel_sizes
-from .._keras.step import TakenLoss, current_step
+from .._keras.step import Step, TakenLoss, announced, current_step
 from .._primitives.replicas import replica_count
 from .._tensors import PointTensor, SparseTensor
 from .._trainer import Model
 from .._trainer.joined_loss import replica_share
+from .._trainer.loss_log import logged_loss
 from ..data._caps import grid_shape, in_range, within_caps
 from ..data._elements import class_names
 from ..layers._base import register
@@ -87,6 +89,7 @@ class CenterPoint(Model):
         super().__init__(dtype=policy, **kwargs)
         self.autocast = False  # the voxels' means are taken first
         self._layer_policy = policy.name
+        self._scoring = types.SimpleNamespace(metrics=[])  # Keras would log them in training too
 
         self.in_channels = integer(in_channels, "in_channels", 0)
         self.classes = class_names(classes)
@@ -165,6 +168,47 @@ class CenterPoint(Model):
         features, positions, items = (tf.gather(each, rows) for each in parts)
         return PointTensor(features, positions, batch_index=items, voxel_size=self.voxel_size)
 
+    def compile(
+        self, optimizer: Any = "rmsprop", loss: Any = None, *, metrics: Any = None, **kwargs: Any
+    ) -> None:
+        """`evaluate` and validation give each of `metrics` the batch and its detections."""
+        if loss is not None:
+            raise ValueError("loss: CenterPoint has its own. Compile it without one.")
+        given = tf.nest.flatten(metrics or [])
+        if not all(isinstance(each, keras.Metric) for each in given):
+            raise TypeError(f"metrics: expected ones such as sc.metrics.BoxAP, but got {metrics}.")
+        super().compile(optimizer, **kwargs)
+        self._scoring.metrics = given
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        config = super().get_compile_config()
+        return config and {
+            **config,
+            "metrics": keras.saving.serialize_keras_object(self._scoring.metrics),
+        }
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer:
+            self.optimizer.build(self.trainable_variables)
+
+    def test_step(self, data: Any) -> dict[str, Any]:
+        batch = keras.utils.unpack_x_y_sample_weight(data)[0]
+        with announced(Step()) as step:
+            maps = self(batch, training=False)
+            logged_loss(self, step, batch, None, maps, None)
+        logs = self.get_metrics_result()
+        for metric in self._scoring.metrics:
+            metric.update_state(batch, self.decode(maps))
+            result = metric.result()
+            logs |= result if isinstance(result, dict) else {metric.name: result}
+        return logs
+
+    def reset_metrics(self) -> None:
+        super().reset_metrics()
+        for metric in self._scoring.metrics:
+            metric.reset_state()
+
     def compute_loss(
         self,
         x: Any = None,
@@ -174,8 +218,6 @@ class CenterPoint(Model):
         training: bool = True,
     ) -> tf.Tensor:
         """The loss of the maps `y_pred` on the boxes in `x`, and any layer's penalty."""
-        if self.loss is not None:
-            raise ValueError("loss: CenterPoint has its own. Compile it without one.")
         boxes, clouds, grid = (
             true_boxes(x, 7 + 2 * self.velocity, len(self.classes)),
             cloud_count(x),
