@@ -12,6 +12,7 @@ from .._arguments import row_count, wide_type
 from .._keras.private import mask_of
 from .._primitives.replicas import from_each_replica, replica_count
 from .._tensors import features
+from ..losses import Lovasz
 from .labels import matched
 
 _UNDIVIDED = ("sum", "none", None)  # reductions
@@ -28,7 +29,8 @@ class JoinedLoss:
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
         is_overlap = isinstance(self.loss, keras.losses.Dice | keras.losses.Tversky)
-        if is_overlap and {None, 0} & set(tf.nest.flatten(self.loss.axis)):
+        spans_rows = is_overlap and {None, 0} & set(tf.nest.flatten(self.loss.axis))
+        if spans_rows or isinstance(self.loss, Lovasz):
             return self._of_all_rows(y_true, y_pred, sample_weight)
         value = tf.reduce_sum(self.loss(y_true, y_pred, sample_weight))
         if self.loss.reduction in _UNDIVIDED:

@@ -11,6 +11,7 @@ import tensorflow as tf
 from .._arguments import STEPS_PER_VOXEL, integer, resolved
 from ._elements import (
     Cloud,
+    as_columns,
     boxes_of,
     check_keys,
     checked_rows,
@@ -26,14 +27,14 @@ _WAVES = 6
 _STEPS_PER_CROP = 64 * STEPS_PER_VOXEL  # `crop` is not told the voxels' size; most crops hold more
 
 
-def _map_randomly(
-    clouds: tf.data.Dataset, change: Callable[[Cloud, tf.Tensor], Cloud], seed: int | None, use: int
+def map_randomly(
+    elements: tf.data.Dataset, change: Callable[[Any, tf.Tensor], Cloud], seed: int | None, use: int
 ) -> tf.data.Dataset:
     """Each element gets a key of its own, so threads cannot reorder the random numbers."""
     seed = None if seed is None else integer(seed, "seed", 0, 2**63 - 1)
     keys = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
-    return tf.data.Dataset.zip(clouds, keys).map(
-        lambda cloud, key: change(checked_rows(cloud, "positions"), tf.stack([key, use])),
+    return tf.data.Dataset.zip(elements, keys).map(
+        lambda element, key: change(element, tf.stack([key, use])),
         num_parallel_calls=tf.data.AUTOTUNE,
     )
 
@@ -57,6 +58,7 @@ def crop(
     reach = np.asarray(size, np.float64) / 2
 
     def change(cloud: Cloud, key: tf.Tensor) -> Cloud:
+        cloud = checked_rows(cloud)
         positions = cloud["positions"]
         finite = tf.where(tf.reduce_all(tf.math.is_finite(positions), axis=1))[:, 0]
         last = tf.maximum(tf.size(finite, tf.int64), 1)
@@ -69,7 +71,7 @@ def crop(
             cloud = {**cloud, **_boxes_around(cloud, centre[:3], np.broadcast_to(reach, rank)[:3])}
         return masked({**cloud, "positions": moved}, inside)
 
-    return _map_randomly(clouds, change, seed, use=0)
+    return map_randomly(clouds, change, seed, use=0)
 
 
 def _boxes_around(cloud: Cloud, centre: tf.Tensor, reach: np.ndarray) -> Cloud:
@@ -138,7 +140,7 @@ def augment(
     check_vectors(vectors, clouds.element_spec, rank)
     terrain = slope, relief, wavelengths
     change = Augmentation(rotate, scale, flip, tilt, *terrain, keep, jitter, tuple(vectors), shift)
-    return _map_randomly(clouds, change, seed, use=1)
+    return map_randomly(clouds, lambda x, key: change(checked_rows(x), key), seed, use=1)
 
 
 def check_vectors(vectors: Sequence[str], specs: Cloud, rank: int) -> None:
@@ -199,7 +201,8 @@ class Augmentation:
             share = self.keep[0] + draws[0] * (self.keep[1] - self.keep[0])
             cloud = masked(cloud, draws[1:] < share)
         positions = cloud["positions"]
-        before = tf.unstack(positions, axis=1)[:3]
+        every_axis = tf.unstack(positions, axis=1)
+        before, others = every_axis[:3], every_axis[3:]
         level = self._turned(before, key)
         after = self._jittered(self._tilted(self._raised(level, keys[1]), keys[2]), *keys[3:])
         after = self._shifted(after, key)
@@ -217,7 +220,7 @@ class Augmentation:
             # In the positions' type, on which the random numbers depend.
             axes = tf.unstack(tf.cast(array, positions.dtype), axis=1)
             axes[: len(before)] = (normal if is_normal else position)(axes[: len(before)])
-            return tf.cast(tf.stack(axes, axis=1), array.dtype)
+            return tf.cast(as_columns(axes), array.dtype)
 
         def if_vectors(names: tuple[Any, ...], part: tf.Tensor) -> tf.Tensor:
             return moved(part, is_normal=True) if set(names) & set(self.vectors) else part
@@ -226,8 +229,7 @@ class Augmentation:
         if "boxes" in cloud:
             boxes = self._moved_boxes(tf.cast(cloud["boxes"], positions.dtype), key)
             cloud["boxes"] = tf.cast(boxes, cloud["boxes"].dtype)
-        others = tf.unstack(positions, axis=1)[3:]
-        return {**cloud, "positions": tf.stack([*after, *others], axis=1)}
+        return {**cloud, "positions": as_columns([*after, *others])}
 
     def _moved_boxes(self, boxes: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         columns = tf.unstack(boxes, axis=1)

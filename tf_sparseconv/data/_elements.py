@@ -72,9 +72,9 @@ def map_with_keys(change: Callable[[tuple[Any, ...], Any], Any], cloud: Cloud) -
     return keras.tree.pack_sequence_as(cloud, changed)
 
 
-def map_rows(change: Callable[[tf.Tensor, str], Any], cloud: Cloud) -> Cloud:
-    """Applies `change(array, key)` to the arrays that have a row for each point or voxel."""
-    rows = cloud["positions" if "positions" in cloud else "coordinates"].shape[0]
+def map_rows(change: Callable[..., Any], cloud: Cloud, *others: Cloud) -> Cloud:
+    """Applies `change(key, array, *the others' arrays)` where there is a row for each point."""
+    rows = cloud["positions"].shape[0]
 
     def has_rows(part: tf.Tensor, key: str) -> bool:
         if not part.shape.rank or key in boxes_of(cloud):
@@ -85,7 +85,8 @@ def map_rows(change: Callable[[tf.Tensor, str], Any], cloud: Cloud) -> Cloud:
 
     def of_key(key: str) -> Any:
         return tf.nest.map_structure(
-            lambda x: change(x, key) if has_rows(x, key) else x, cloud[key]
+            lambda x, *theirs: change(key, x, *theirs) if has_rows(x, key) else x,
+            *(each[key] for each in (cloud, *others)),
         )
 
     return {key: of_key(key) for key in cloud}
@@ -101,14 +102,24 @@ def checked_boxes(cloud: Cloud) -> Cloud:
     return {key: same_rows(part, key, cloud["boxes"], "boxes") for key, part in parts.items()}
 
 
-def checked_rows(cloud: Cloud, place: str) -> Cloud:
-    rows = map_rows(lambda part, key: same_rows(part, key, cloud[place], place), cloud)
+def checked_rows(cloud: Cloud) -> Cloud:
+    rows = map_rows(lambda key, part: same_rows(part, key, cloud["positions"], "positions"), cloud)
     return {**rows, **checked_boxes(cloud)}
 
 
 def masked(cloud: Cloud, mask: tf.Tensor) -> Cloud:
-    rows = tf.where(mask)[:, 0]
-    return map_rows(lambda part, _: tf.gather(part, rows), cloud)
+    rows = tf.reshape(tf.where(mask), [-1])
+    return map_rows(lambda _, part: tf.gather(part, rows), cloud)
+
+
+def joined(clouds: Sequence[Cloud]) -> Cloud:
+    """All their points and boxes, with the first cloud's other arrays."""
+    boxes = {key: tf.concat([each[key] for each in clouds], 0) for key in boxes_of(clouds[0])}
+    return {**map_rows(lambda _, *parts: tf.concat(parts, 0), *clouds), **boxes}
+
+
+def as_columns(vectors: Sequence[tf.Tensor]) -> tf.Tensor:
+    return tf.transpose(tf.stack(vectors))  # `axis=1` would copy the values one by one
 
 
 def as_batch(parts: Cloud) -> Any:

@@ -10,6 +10,8 @@ from .. import _native
 from .._arguments import STEPS_PER_VOXEL, coarse_error, one_of, voxel_sizes
 from .._primitives.reduction import MERGE_MODES
 
+LABEL_MODES = "agree", "majority"
+
 
 class Quantized(NamedTuple):
     """Voxels in order of first appearance.
@@ -39,6 +41,7 @@ def quantize(
     *,
     reduce: str = "mean",
     ignore_label: int = -1,
+    label_reduce: str = "agree",
 ) -> Quantized:
     """Groups points by `floor(positions / voxel_size)`, computed in float64.
 
@@ -49,8 +52,11 @@ def quantize(
         labels: `[N]` integers. A voxel whose points disagree gets `ignore_label`.
         reduce: How features merge: `"mean"`, `"sum"`, `"max"` or `"first"`.
         ignore_label: See `labels`. Their type is widened if it cannot hold this.
+        label_reduce: With `"majority"`, a voxel gets the label that most of its points have. Points
+            with `ignore_label` do not vote, and the least label wins a tie.
     """
     one_of(reduce, MERGE_MODES, "reduce")
+    one_of(label_reduce, LABEL_MODES, "label_reduce")
     points = np.asarray(positions)
     if points.dtype.kind not in "fiu":
         raise TypeError(f"positions: expected numbers, but got {points.dtype}.")
@@ -79,7 +85,10 @@ def quantize(
             _per_point(features, "features", len(points))[order], starts, counts, reduce
         )
     if labels is not None:
-        agreed = _agree(_per_point(labels, "labels", len(points))[order], starts, ignore_label)
+        grouped = _per_point(labels, "labels", len(points))[order]
+        agreed = _agree(grouped, starts, ignore_label)
+        if label_reduce == "majority":
+            _settle_by_vote(agreed, grouped, counts, ignore_label)
     coordinates = np.ascontiguousarray(voxels[:, 1:])
     return Quantized(coordinates, merged, agreed, order[starts], inverse, len(points) - len(kept))
 
@@ -114,3 +123,16 @@ def _agree(grouped: np.ndarray, starts: np.ndarray, ignore_label: int) -> np.nda
     grouped = grouped if holds else grouped.astype(np.int64)
     least, most = np.minimum.reduceat(grouped, starts), np.maximum.reduceat(grouped, starts)
     return np.where(least == most, least, grouped.dtype.type(ignore_label))
+
+
+def _settle_by_vote(
+    agreed: np.ndarray, grouped: np.ndarray, counts: np.ndarray, ignore_label: int
+) -> None:
+    grouped = grouped.astype(agreed.dtype)
+    cells = np.repeat(np.arange(agreed.size).reshape(agreed.shape), counts, axis=0)
+    votes = (agreed.flat[cells] == ignore_label) & (grouped != ignore_label)
+    labels, kinds = np.unique(grouped[votes], return_inverse=True)
+    pairs, support = np.unique(cells[votes] * len(labels) + kinds, return_counts=True)
+    cell, kind = np.divmod(pairs[np.argsort(-support, kind="stable")], max(len(labels), 1))
+    settled, best = np.unique(cell, return_index=True)
+    agreed.flat[settled] = labels[kind[best]]

@@ -1,7 +1,7 @@
 """From files to a dataset of clouds."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..io._columns import joined, split
 from ..io._read import check_columns
 from ..io._sweeps import chunks as sweep_chunks
 from ._elements import Cloud
+from ._label_maps import Relabelling, relabelling
 from ._sources import sources_among
 
 # Rounding a feature is refused only if it exceeds both: a millimetre, and this share of its spread.
@@ -24,6 +25,7 @@ def read_clouds(
     features: Sequence[str] = (),
     labels: str | Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
+    label_map: Mapping[int, int] | str | None = None,
 ) -> tf.data.Dataset:
     """For each file, a dict of float64 "positions", "features" and, if asked for, "labels".
 
@@ -39,6 +41,8 @@ def read_clouds(
             a KITTI scan, "label" and "instance" are read from SemanticKITTI's `.label` file, beside
             the scan or in `../labels`.
         columns: The names of each point's values in `.bin` files, as for `sc.io.read_points`.
+        label_map: From the file's codes to labels, or `"semantickitti"` for that benchmark's 19
+            classes. Any other code becomes -1. Of several `labels`, it applies to the first.
     """
     for name, value in (("paths", paths), ("features", features)):
         if isinstance(value, str | os.PathLike):
@@ -47,17 +51,21 @@ def read_clouds(
     if labels is not None and not all(isinstance(name, str) for name in listed):
         raise TypeError(f"labels: expected a name or a list of names, but got {labels!r}.")
     check_columns(columns)
+    if label_map is not None and labels is None:
+        raise ValueError('label_map: needs labels, such as labels="label".')
+    relabel = None if label_map is None else relabelling(label_map)
     if not isinstance(paths, tf.data.Dataset):
         names = tf.constant([os.fsencode(path) for path in paths], tf.string)
         paths = tf.data.Dataset.from_tensor_slices(names)
     files: Any = paths
-    return files.map(cloud_reader(features, labels, columns))
+    return files.map(cloud_reader(features, labels, columns, relabel))
 
 
 def cloud_reader(
     features: Sequence[str],
     labels: str | Sequence[str] | None = None,
     columns: Sequence[str] | None = None,
+    relabel: Relabelling | None = None,
 ) -> Callable[[tf.Tensor], Cloud]:
     specs: Cloud = {
         "positions": tf.TensorSpec([None, 3], tf.float64),
@@ -68,12 +76,11 @@ def cloud_reader(
     if labels is not None:
         specs["labels"] = _for_labels(labels, lambda _: tf.TensorSpec([None], tf.int32))
 
+    def arrays(path: bytes) -> list[np.ndarray]:
+        return tf.nest.flatten(_read(os.fsdecode(path), features, labels, columns, relabel))
+
     def read(path: tf.Tensor) -> Cloud:
-        parts = tf.numpy_function(
-            lambda name: tf.nest.flatten(_read(os.fsdecode(name), features, labels, columns)),
-            [path],
-            [spec.dtype for spec in tf.nest.flatten(specs)],
-        )
+        parts = tf.numpy_function(arrays, [path], [spec.dtype for spec in tf.nest.flatten(specs)])
         cloud = tf.nest.pack_sequence_as(specs, parts)
         return tf.nest.map_structure(lambda x, spec: tf.ensure_shape(x, spec.shape), cloud, specs)
 
@@ -89,6 +96,7 @@ def _read(
     features: Sequence[str],
     labels: str | Sequence[str] | None,
     names: Sequence[str] | None,
+    relabel: Relabelling | None,
 ) -> Cloud:
     points = read_points(path, names)
     columns = {**dict(zip("xyz", points.positions.T, strict=True)), **points.attributes}
@@ -101,15 +109,22 @@ def _read(
             raise ValueError(f"{path}: has no column {name!r}, only {list(columns)}.")
         return columns[name]
 
+    def label(name: str) -> np.ndarray:
+        codes = _as_label(column(name), name, path)
+        return relabel(codes) if relabel and name == tf.nest.flatten(labels)[0] else codes
+
     ones = np.ones(len(points.positions), np.float32)
     channels = [_as_feature(column(name), name, path) for name in features] or [ones]
     cloud = {"positions": points.positions, "features": np.column_stack(channels)}
     for axes, source in sources_among(features).items():
+        if not source.is_normal:
+            cloud[source.key] = points.positions
+            continue
         needed = () if source.is_upright else axes[:2]  # x and y turn into each other
         parts = [column(name) if name in (*needed, *columns) else 0 * ones for name in axes]
-        cloud[source.key] = np.column_stack(parts).astype(np.float64)
+        cloud[source.key] = np.stack(parts, axis=1, dtype=np.float64)
     if labels is not None:
-        cloud["labels"] = _for_labels(labels, lambda name: _as_label(column(name), name, path))
+        cloud["labels"] = _for_labels(labels, label)
     return cloud
 
 
@@ -117,7 +132,7 @@ def _as_feature(values: np.ndarray, name: str, path: str) -> np.ndarray:
     """Refuses values whose differences float32 would blur, because all lie far from 0."""
     with np.errstate(over="ignore"):
         narrowed = values.astype(np.float32)
-    if np.can_cast(values.dtype, np.float32):
+    if np.can_cast(values.dtype, np.float32) or np.array_equal(narrowed, values):
         return narrowed
     exact = values.astype(np.float64)
     finite = np.isfinite(exact)

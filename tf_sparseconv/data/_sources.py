@@ -11,7 +11,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from .._arguments import checked
-from ._elements import Cloud
+from ._elements import Cloud, as_columns
 
 _COLUMN = re.compile(r"[xyz]|(?i:(n|normal[_ ]?)[xyz])")
 _KEY = re.compile(r"(position|normal)_channels(_[xyz]\d+)+")
@@ -60,14 +60,15 @@ def with_sources_moved(cloud: Cloud, move: Callable[[tf.Tensor, bool], tf.Tensor
     for source in sources_of(cloud):
         features, old = cloud["features"], cloud[source.key]
         new, channels = move(old, source.is_normal), tf.unstack(features, axis=1)
+        old_axes, new_axes = tf.unstack(old, axis=1), tf.unstack(new, axis=1)
         is_intact = tf.constant(max(source.axes) < len(channels))
         for channel, axis in source.axes.items():
             if channel < len(channels):
-                was, now = (_as_feature(each[:, axis], features.dtype) for each in (old, new))
-                same = tf.equal(channels[channel], was) | tf.math.is_nan(old[:, axis])
+                was, now = (_as_feature(x[axis], features.dtype) for x in (old_axes, new_axes))
+                same = tf.equal(channels[channel], was) | tf.math.is_nan(was)
                 is_intact &= tf.reduce_all(same)
                 channels[channel] = now
-        moved = tf.stack(channels, axis=1)
+        moved = as_columns(channels)
         if source.is_upright:  # whatever an earlier stage has made of a height stays true
             moved = tf.where(is_intact, moved, features)
         else:

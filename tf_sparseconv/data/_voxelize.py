@@ -9,6 +9,7 @@ from .._primitives.reduction import MERGE_MODES
 from .._tensors import PointTensor
 from ._caps import in_range, within_caps
 from ._elements import Cloud, checked_rows, map_rows, masked, require_parts
+from ._quantize import LABEL_MODES
 from ._sources import without_sources
 
 
@@ -18,6 +19,7 @@ def voxelize(
     *,
     reduce: str = "mean",
     ignore_label: int = -1,
+    label_reduce: str = "agree",
     point_range: Sequence[float] | None = None,
     max_points: int | None = None,
     max_voxels: int | None = None,
@@ -29,6 +31,8 @@ def voxelize(
     is the cloud's own, and is kept. So are any boxes, in the unit and frame of the positions.
 
     Args:
+        label_reduce: With `"majority"`, a voxel gets the integer that most of its points have.
+            Points with `ignore_label` do not vote, and the least integer wins a tie.
         point_range: Such as `(x0, y0, z0, x1, y1, z1)`. Points outside it are dropped, and the
             coordinates count from its low corner. Its sides are rounded to whole voxels.
         max_points: Each voxel keeps only so many points, its first.
@@ -36,6 +40,7 @@ def voxelize(
     """
     require_parts(clouds, "clouds", "positions")
     one_of(reduce, MERGE_MODES, "reduce")
+    vote = _agreed if one_of(label_reduce, LABEL_MODES, "label_reduce") == "agree" else _majority
     max_points = None if max_points is None else integer(max_points, "max_points")
     max_voxels = None if max_voxels is None else integer(max_voxels, "max_voxels")
 
@@ -43,12 +48,12 @@ def voxelize(
         return PointTensor(_as_floats(cloud["features"]), cloud["positions"], voxel_size=voxel_size)
 
     def change(cloud: Cloud) -> Cloud:
-        cloud = checked_rows(without_sources(cloud), "positions")
+        cloud = checked_rows(without_sources(cloud))
         if point_range is None:
             kept = tf.reduce_all(tf.math.is_finite(cloud["positions"]), axis=1)
         else:
             cloud["positions"], kept = in_range(cloud["positions"], point_range, voxel_size)
-        cloud = masked(cloud, kept)
+        cloud = _kept(cloud, kept)
         if max_points or max_voxels:
             cloud = masked(cloud, within_caps(as_points(cloud), max_points, max_voxels))
         points = as_points(cloud)
@@ -56,18 +61,23 @@ def voxelize(
         rows = points._voxel_map(voxels.manager, voxels.tensor_stride, linear=False).lists()[0]
         count = tf.shape(voxels.features)[0]
 
-        def merged(values: tf.Tensor, key: str) -> tf.Tensor:
+        def merged(key: str, values: tf.Tensor) -> tf.Tensor:
             if key in ("positions", "features"):
                 return values
             if values.dtype.is_floating or key == "weights":
                 return _averaged(_as_floats(values), rows, count)
-            return _agreed(values, key, rows, count, ignore_label)
+            return vote(_as_labels(values, key), rows, count, ignore_label)
 
         cloud = map_rows(merged, cloud)
         del cloud["positions"]
         return {**cloud, "coordinates": voxels.coordinates[:, 1:], "features": voxels.features}
 
     return clouds.map(change, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def _kept(cloud: Cloud, mask: tf.Tensor) -> Cloud:
+    """`masked`, without copying a cloud that keeps every point."""
+    return tf.cond(tf.reduce_all(mask), lambda: cloud, lambda: masked(cloud, mask))
 
 
 def _as_floats(values: tf.Tensor) -> tf.Tensor:
@@ -79,13 +89,30 @@ def _averaged(values: tf.Tensor, rows: tf.Tensor, count: tf.Tensor) -> tf.Tensor
     return tf.cast(means, values.dtype)
 
 
-def _agreed(
-    labels: tf.Tensor, name: str, rows: tf.Tensor, count: tf.Tensor, ignore_label: int
-) -> tf.Tensor:
+def _as_labels(labels: tf.Tensor, name: str) -> tf.Tensor:
     if not (labels.dtype.is_integer or labels.dtype.is_bool):
         raise TypeError(f"{name}: expected numbers, but got {labels.dtype.name}.")
-    if labels.dtype != tf.int32:
-        labels = tf.cast(labels, tf.int64)  # an unsigned type could not hold `ignore_label`
+    # An unsigned type could not hold `ignore_label`.
+    return labels if labels.dtype == tf.int32 else tf.cast(labels, tf.int64)
+
+
+def _agreed(labels: tf.Tensor, rows: tf.Tensor, count: tf.Tensor, ignore_label: int) -> tf.Tensor:
     least = tf.math.unsorted_segment_min(labels, rows, count)
     most = tf.math.unsorted_segment_max(labels, rows, count)
     return tf.where(tf.equal(least, most), least, tf.constant(ignore_label, labels.dtype))
+
+
+def _majority(labels: tf.Tensor, rows: tf.Tensor, count: tf.Tensor, ignore_label: int) -> tf.Tensor:
+    if labels.shape.rank > 1:
+        columns = [_majority(x, rows, count, ignore_label) for x in tf.unstack(labels, axis=1)]
+        return tf.stack(columns, axis=1)
+    agreed = _agreed(labels, rows, count, ignore_label)
+    # Most voxels are of one label, so only the others' points need counting.
+    voters = tf.where((tf.gather(agreed, rows) == ignore_label) & (labels != ignore_label))[:, 0]
+    voxels, votes = tf.cast(tf.gather(rows, voters), tf.int64), tf.gather(labels, voters)
+    kinds, kind = tf.unique(votes, tf.int64)
+    _, pair, sizes = tf.unique_with_counts(voxels * tf.size(kinds, tf.int64) + kind)
+    support = tf.gather(sizes, pair)
+    most = tf.math.unsorted_segment_max(support, voxels, count)
+    winners = tf.where(support == tf.gather(most, voxels), voxels, -1)  # a segment of -1 is dropped
+    return tf.where(most > 0, tf.math.unsorted_segment_min(votes, winners, count), agreed)

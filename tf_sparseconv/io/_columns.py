@@ -24,7 +24,7 @@ def split(columns: Columns, path: Path) -> tuple[np.ndarray, Columns]:
         columns[axis].ndim != 1 or columns[axis].dtype.kind not in "fiu" for axis in axes
     ):
         raise ValueError(f"{path}: expected numbers named x, y and z, but found {list(columns)}.")
-    positions = np.column_stack([columns[axis].astype(np.float64) for axis in axes])
+    positions = np.stack([columns[axis] for axis in axes], axis=1, dtype=np.float64)
     return positions, {name: values for name, values in columns.items() if name not in axes}
 
 

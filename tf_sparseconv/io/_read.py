@@ -54,9 +54,10 @@ def read_points(path: str | os.PathLike[str], columns: Sequence[str] | None = No
         raise ValueError(f"columns: is only for .bin files, which have no header, but got {path}.")
     chunks = read_chunks(path) if columns is None else _sweeps.chunks(path, list(columns))
     positions, attributes = split(joined(chunks), path)
-    finite, units = np.isfinite(positions).all(axis=1), stated_units(path)
-    if finite.all():
+    is_finite, units = np.isfinite(positions), stated_units(path)
+    if is_finite.all():
         return Points(positions, attributes, 0, units)
+    finite = is_finite.all(axis=1)
     kept = {name: values[finite] for name, values in attributes.items()}
     return Points(positions[finite], kept, int(np.count_nonzero(~finite)), units)
 

@@ -1,5 +1,6 @@
 """Bare float32 values with no header, as KITTI and nuScenes store a sweep."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ._faults import Fault, parsing
 
 _KITTI = ("x", "y", "z", "intensity")
 _WIDTHS = range(3, 17)
-_SAMPLE = 60_000
+_SAMPLE = 20_000
 
 
 def chunks(path: Path, names: Sequence[str] | None = None) -> Iterator[Columns]:
@@ -41,12 +42,13 @@ def chunks(path: Path, names: Sequence[str] | None = None) -> Iterator[Columns]:
 
 def _likely_width(sample: np.ndarray, usual: int, total: int) -> int:
     """At the right width the columns differ from each other. At a wrong one each is a mixture."""
-    ranks = [np.searchsorted(np.sort(each), each) for each in (sample, np.abs(sample))]
+    ranks = [_ranks(sample), _ranks(np.abs(sample))]
 
+    @functools.cache
     def contrast(width: int) -> float:
         """The share of the variance, of values and of their sizes, that lies between columns."""
-        tables = (each[: len(each) // width * width].reshape(-1, width) for each in ranks)
-        return sum(table.mean(axis=0).var() / (table.var() or 1) for table in tables) / 2
+        whole = (each[: len(each) // width * width] for each in ranks)
+        return sum(_between_columns(each, width) / (each.var() or 1) for each in whole) / 2
 
     best = usual
     for width in _WIDTHS:
@@ -54,3 +56,16 @@ def _likely_width(sample: np.ndarray, usual: int, total: int) -> int:
         if total % width == 0 and by_chance < 1:
             best = width if contrast(width) > 1.1 * contrast(best) + by_chance + 0.01 else best
     return best
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """How many of the values are less than each."""
+    order, ranks = np.argsort(values), np.empty(len(values))
+    ordered = values[order]
+    ranks[order] = np.searchsorted(ordered, ordered)
+    return ranks
+
+
+def _between_columns(values: np.ndarray, width: int) -> float:
+    """The variance of the columns' means. NumPy is slow along the rows of a narrow table."""
+    return float(np.var([values[at::width].mean() for at in range(width)]))
