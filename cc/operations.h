@@ -341,6 +341,31 @@ void InterpolatedEdgeGradients(Backend& backend, const InterpolatedConvolution& 
                                const Input& output_gradient, const Output& of_scales,
                                const Output& of_coordinates);
 
+// Boxes, which are [N, 7 or more] float32 or float64. docs/boxes.md has the rules.
+
+struct BoxComparison {
+  Input a, b;
+  bool in_3d;
+  bool aligned;  // then the result is [N], and not [A, B]
+};
+
+void BoxIou(Backend& backend, const BoxComparison& boxes, const Output& iou);
+void BoxIouGradient(Backend& backend, const BoxComparison& boxes, const Input& iou_gradient,
+                    const Output& of_a, const Output& of_b);
+
+struct BoxSuppression {
+  Input boxes, scores, row_splits;
+  std::optional<Input> classes;
+  double threshold;
+  int64_t max_boxes;  // of each cloud
+};
+
+// The int32 rows that non-maximum suppression keeps.
+void SuppressBoxes(Backend& backend, const BoxSuppression& suppression, const Output& kept);
+// The int32 row of the first box that holds each point, or -1.
+void FindBoxes(Backend& backend, const Input& positions, const Input& boxes,
+               const Input& point_splits, const Input& box_splits, const Output& found);
+
 // Handles as sequences of vectors, for sending between processes. Only what defines a value is
 // encoded. Saved datasets may hold these. The back end must be a host's.
 

@@ -112,6 +112,8 @@ const tf::Tensor& Call::WithRank(const char* name, int rank) const {
 
 int64_t Call::HostScalar(const char* name) const { return WithRank(name, 0).scalar<int64_t>()(); }
 
+double Call::HostNumber(const char* name) const { return WithRank(name, 0).scalar<double>()(); }
+
 std::vector<double> Call::HostVector(const char* name) const {
   const auto values = WithRank(name, 1).flat<double>();
   return {values.data(), values.data() + values.size()};

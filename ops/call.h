@@ -42,8 +42,9 @@ class Call {
   // Errors call an input by its name, or else by `label`.
   Input In(const char* name, const char* label = nullptr) const;
   std::vector<Input> InList(const char* name, const char* label = nullptr) const;
-  // These two must be in host memory.
+  // These three must be in host memory.
   int64_t HostScalar(const char* name) const;
+  double HostNumber(const char* name) const;
   std::vector<double> HostVector(const char* name) const;
 
   template <class T>

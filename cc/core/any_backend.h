@@ -33,6 +33,15 @@ class AnyBackend : public Backend {
   void CurveCodes(const Curve& curve, const Array<int32_t>& cells, int64_t* codes) override;
   Array<int32_t> OrderAlong(const Curve& curve, const CoordinateSet& set) override;
 
+  // box_iou.h, box_nms.h and points_in_boxes.h
+  Array<Cuboid> CheckedBoxes(FloatType type, const void* values, int64_t rows, int64_t columns,
+                             const char* name) override;
+  void BoxIou(const BoxPairs& pairs, void* iou) override;
+  void BoxIouBackward(const BoxPairs& pairs, const void* iou_gradient, bool of_b, int64_t columns,
+                      void* gradient) override;
+  Array<int32_t> SuppressBoxes(const Suppression& job) override;
+  void FindBoxes(const Containment& job, int32_t* found) override;
+
  private:
   Device& self() { return static_cast<Device&>(*this); }
 };

@@ -9,6 +9,7 @@
 
 #include "cc/core/array.h"
 #include "cc/core/attention.h"
+#include "cc/core/boxes.h"
 #include "cc/core/continuous.h"
 #include "cc/core/coordinate_set.h"
 #include "cc/core/place.h"
@@ -297,6 +298,20 @@ class Backend : public Allocator {
   virtual void ContinuousEdgeGradients(const ContinuousConvolution& conv,
                                        const void* output_gradient, void* of_scales,
                                        void* of_coordinates) = 0;
+
+  // Boxes. Their values are float32 or float64.
+
+  // Refuses negative sizes, and values that are not finite.
+  virtual Array<Cuboid> CheckedBoxes(FloatType type, const void* values, int64_t rows,
+                                     int64_t columns, const char* name) = 0;
+  virtual void BoxIou(const BoxPairs& pairs, void* iou) = 0;
+  // Writes the gradient of a or of b, whose rows have `columns` values.
+  virtual void BoxIouBackward(const BoxPairs& pairs, const void* iou_gradient, bool of_b,
+                              int64_t columns, void* gradient) = 0;
+  // The rows that are kept: cloud by cloud, by falling score, and then by row.
+  virtual Array<int32_t> SuppressBoxes(const Suppression& job) = 0;
+  // The row of the first box that holds each point, or -1.
+  virtual void FindBoxes(const Containment& job, int32_t* found) = 0;
 };
 
 }  // namespace tfsc

@@ -1,6 +1,7 @@
 #include "cc/core/faults.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "cc/core/error.h"
@@ -37,6 +38,19 @@ void FailOnPosition(int64_t row, const double* position, int rank) {
 void FailOnStep(const int32_t* voxel, const int64_t* step, int rank) {
   Fail("coordinates: expanding ", FormatTuple(voxel, 1 + rank), " by ", FormatTuple(step, rank),
        " gives a voxel outside int32.");
+}
+
+void FailOnBox(const char* name, int64_t row, const std::vector<double>& box) {
+  const std::string text = FormatTuple(box);
+  Require(std::all_of(box.begin(), box.end(), [](double x) { return std::fabs(x) <= FLT_MAX; }),
+          name, ": row ", row, " is ", text,
+          ", which has a value that is NaN, infinite or beyond float32. Drop such boxes first.");
+  Fail(name, ": row ", row, " is ", text,
+       ", which has a negative size. A box is x, y, z, length, width, height and heading.");
+}
+
+void FailOnScore(int64_t row) {
+  Fail("scores: row ", row, " is NaN, which cannot be ranked. Drop such boxes first.");
 }
 
 void RequireRowSplits(const int64_t* splits, int64_t count, int64_t entries, const char* name) {

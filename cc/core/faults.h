@@ -12,6 +12,8 @@ namespace tfsc {
 [[noreturn]] void FailOnVoxel(int64_t row, const int32_t* voxel, const Stride& stride);
 [[noreturn]] void FailOnPosition(int64_t row, const double* position, int rank);
 [[noreturn]] void FailOnStep(const int32_t* voxel, const int64_t* step, int rank);
+[[noreturn]] void FailOnBox(const char* name, int64_t row, const std::vector<double>& box);
+[[noreturn]] void FailOnScore(int64_t row);
 
 // Each of these returns if there is no fault.
 

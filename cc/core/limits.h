@@ -14,6 +14,7 @@ inline constexpr int64_t kMaxRows = kInt32Max;
 inline constexpr int64_t kMaxPairs = kInt32Max;
 inline constexpr int64_t kMaxKernelVolume = 1 << 17;
 inline constexpr int64_t kMaxBatchSize = 1 << 24;
+inline constexpr int64_t kMaxBoxes = 1 << 26;
 inline constexpr int64_t kMaxHeadWidth = 512;
 inline constexpr int64_t kMaxQuantizedChannels = 1 << 16;  // so that an int32 holds any sum
 

@@ -214,9 +214,11 @@ TFSC_ANYWHERE void Include(TreeNode<T>& node, const T* low, const T* high, int32
   node.least_index = index < node.least_index ? index : node.least_index;
 }
 
-// The nodes over sorted points. There are twice as many as leaves.
+// The nodes over sorted points. There are twice as many as leaves. With `reaches`, which is
+// [N, 3] by index, each point stands for all that lies so far to either side of it.
 template <class Device, class T>
-Array<TreeNode<T>> BoundingBoxes(Device& device, const Array<TreePoint<T>>& sorted) {
+Array<TreeNode<T>> BoundingBoxes(Device& device, const Array<TreePoint<T>>& sorted,
+                                 const T* reaches = nullptr) {
   const int64_t count = sorted.size();
   const int64_t leaves = int64_t{1} << BitLength(count ? (count - 1) >> kLeafBits : 0);
   const Array<TreeNode<T>> boxes(device, 2 * leaves);
@@ -225,7 +227,13 @@ Array<TreeNode<T>> BoundingBoxes(Device& device, const Array<TreePoint<T>>& sort
     const T far = INFINITY;
     TreeNode<T> node{{far, far, far}, {-far, -far, -far}, INT32_MAX};
     for (int64_t i = leaf << kLeafBits; i < (leaf + 1) << kLeafBits && i < count; ++i) {
-      Include(node, points[i].at, points[i].at, points[i].index);
+      T low[3], high[3];
+      for (int d = 0; d < 3; ++d) {
+        const T reach = reaches ? reaches[3 * int64_t{points[i].index} + d] : 0;
+        low[d] = points[i].at[d] - reach;
+        high[d] = points[i].at[d] + reach;
+      }
+      Include(node, low, high, points[i].index);
     }
     nodes[leaves + leaf] = node;
   });

@@ -12,6 +12,8 @@ namespace tfsc::cpu {
 
 class CpuBackend final : public AnyBackend<CpuBackend> {
  public:
+  static constexpr int kBoxesInRound = 64;  // of non-maximum suppression
+
   CpuBackend(Allocator& allocator, ThreadPool& pool,
              const InstructionSet& instruction_set = DefaultInstructionSet())
       : allocator_(allocator), pool_(pool), instruction_set_(instruction_set) {}

@@ -22,6 +22,8 @@ class LaunchObserver {
 // them on the same stream. CUDA's errors become std::bad_alloc or std::runtime_error.
 class CudaBackend final : public AnyBackend<CudaBackend> {
  public:
+  static constexpr int kBoxesInRound = 1024;  // of non-maximum suppression
+
   CudaBackend(Allocator& allocator, void* stream, bool allow_tf32);
 
   // backend.cu

@@ -36,6 +36,11 @@ void RequireType(const Input& input, ElementType type) {
           NameOf(input.type), ".");
 }
 
+FloatType WideFloatType(const Input& input) {
+  if (input.type != ElementType::kFloat64) RequireType(input, ElementType::kFloat32);
+  return FloatTypeOf(input);
+}
+
 void RequirePositions(const Input& input) {
   if (input.rank() != 2 || input.shape[1] != 3) {
     Fail(input.name, ": expected shape [N, 3], but got ", FormatShape(input.shape), ".");
@@ -75,6 +80,19 @@ Array<int64_t> RowSplits(Backend& backend, const Input& input, int64_t entries) 
   RequireType(input, ElementType::kInt64);
   return backend.CheckedRowSplits(static_cast<const int64_t*>(input.data), input.size(), entries,
                                   input.name);
+}
+
+std::vector<int64_t> CloudSplits(Backend& backend, const Input& input, int64_t rows) {
+  if (input.size() == 0) return {0, rows};
+  const Array<int64_t> checked = RowSplits(backend, input, rows);
+  return backend.Download(checked.data(), checked.size());
+}
+
+void RequireSameClouds(const Input& input, const std::vector<int64_t>& splits, const Input& other,
+                       const std::vector<int64_t>& other_splits) {
+  Require(splits.size() == other_splits.size(), input.name, ": gives ", splits.size() - 1,
+          " batch items, but ", other.name, " gives ", other_splits.size() - 1,
+          ". Give both, or neither.");
 }
 
 Features::Features(const Input& input)

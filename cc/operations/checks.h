@@ -14,6 +14,8 @@ std::string FormatShape(const Shape& shape);
 
 void RequireRank(const Input& input, int rank);
 void RequireType(const Input& input, ElementType type);
+// Refuses all but float32 and float64.
+FloatType WideFloatType(const Input& input);
 // [N, 3], within the limit on rows.
 void RequirePositions(const Input& input);
 
@@ -22,6 +24,10 @@ IntView Integers(const Input& input, int rank);
 Array<int32_t> Coordinates(Backend& backend, const Input& input, int64_t rank);
 // A checked copy of an int64 vector.
 Array<int64_t> RowSplits(Backend& backend, const Input& input, int64_t entries);
+// The same on the host. Row splits without values mean one cloud.
+std::vector<int64_t> CloudSplits(Backend& backend, const Input& input, int64_t rows);
+void RequireSameClouds(const Input& input, const std::vector<int64_t>& splits, const Input& other,
+                       const std::vector<int64_t>& other_splits);
 
 // A matrix of floats with at least one channel.
 struct Features {

@@ -4,26 +4,17 @@
 namespace tfsc::operations {
 namespace {
 
-std::vector<int64_t> HostSplits(Backend& backend, const Input& positions, const Input& splits) {
-  RequirePositions(positions);
-  if (splits.size() == 0) return {0, positions.shape[0]};
-  const Array<int64_t> checked = RowSplits(backend, splits, positions.shape[0]);
-  return backend.Download(checked.data(), checked.size());
-}
-
 Search CheckedSearch(Backend& backend, const PointSearch& given) {
-  const bool is_double = given.points.type == ElementType::kFloat64;
-  if (!is_double) RequireType(given.points, ElementType::kFloat32);
-  RequireType(given.queries, given.points.type);
   Search job;
-  job.type = is_double ? FloatType::kFloat64 : FloatType::kFloat32;
+  job.type = WideFloatType(given.points);
+  RequireType(given.queries, given.points.type);
+  RequirePositions(given.points);
+  RequirePositions(given.queries);
   job.points = given.points.data;
   job.queries = given.queries.data;
-  job.point_splits = HostSplits(backend, given.points, given.point_splits);
-  job.query_splits = HostSplits(backend, given.queries, given.query_splits);
-  Require(job.point_splits.size() == job.query_splits.size(), given.query_splits.name, ": gives ",
-          job.query_splits.size() - 1, " batch items, but ", given.point_splits.name, " gives ",
-          job.point_splits.size() - 1, ". Give both, or neither.");
+  job.point_splits = CloudSplits(backend, given.point_splits, given.points.shape[0]);
+  job.query_splits = CloudSplits(backend, given.query_splits, given.queries.shape[0]);
+  RequireSameClouds(given.query_splits, job.query_splits, given.point_splits, job.point_splits);
   job.metric = given.metric;
   job.ignore_query_point = given.ignore_query_point;
   job.wants_distances = given.return_distances;

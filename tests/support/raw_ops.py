@@ -59,7 +59,11 @@ def use_every_op(rng):
         tape.watch(places := tf.constant(rng.random((len(x.features), 3))))
         layer = sc.layers.ContinuousConv(2, [1, 2, 3], window_function="poly6")
         results.append(layer(x.features, places, places, 0.9))
-        sources += [places, layer.kernel.value]
+        tape.watch(boxes := tf.constant(rng.uniform(1, 2, (9, 8))))
+        results += [sc.ops.box_iou(boxes, boxes[:4]), sc.ops.box_iou(boxes, boxes, aligned=True)]
+        sources += [places, layer.kernel.value, boxes]
+    sc.ops.box_nms(boxes, boxes[:, 7], 0.3, row_splits=[0, 4, 9], classes=np.arange(9) % 2)
+    sc.ops.points_in_boxes(places + 1, boxes, [0, 4, len(places)], [0, 2, 9])
     sc.ops.knn_search(places, places[:7], 3, [0, 4, len(places)], [0, 2, 7], return_distances=True)
     raw.tfsc_quantized_conv(
         x.features,

@@ -2,6 +2,7 @@
 
 from . import _gradients  # noqa: F401
 from ._attention import segment_attention, serialize
+from ._boxes import box_iou, box_nms, points_in_boxes
 from ._continuous import continuous_conv, continuous_conv_transpose
 from ._convolution import (
     sparse_conv,
@@ -15,11 +16,14 @@ from ._search import Neighbors, fixed_radius_search, knn_search, radius_search
 __all__ = [
     "Neighbors",
     "NeighborsList",
+    "box_iou",
+    "box_nms",
     "continuous_conv",
     "continuous_conv_transpose",
     "fixed_radius_search",
     "invert_neighbors_list",
     "knn_search",
+    "points_in_boxes",
     "radius_search",
     "reduce_subarrays_sum",
     "segment_attention",
