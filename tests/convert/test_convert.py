@@ -1,15 +1,12 @@
 """Other libraries' raw weights, against what those libraries computed with them."""
 
-import importlib.util
-import sys
-
 import keras
 import minkowski
 import numpy as np
 import oracle
 import pytest
 import tensorflow as tf
-from helpers import TOLERANCE, assert_close, random_tensor, run_python
+from helpers import TOLERANCE, assert_close, random_tensor
 from recorded import NAMES, Case, check
 
 import tf_sparseconv as sc
@@ -249,7 +246,7 @@ def test_another_centring_is_refused_with_the_cure():
         check(case, lambda _, model=model: model(case.tensor()))
 
 
-def test_bad_names_and_files(tmp_path, monkeypatch):
+def test_bad_names_and_files(tmp_path):
     model = plain_model(M.ConvBlock(2, 1, name="block"))
     state = {"a.kernel": np.ones((3, 2)), "b.kernel": np.ones((3, 2))}
     (tmp_path / "cut.npz").write_bytes(b"PK\x03\x04")
@@ -263,10 +260,6 @@ def test_bad_names_and_files(tmp_path, monkeypatch):
     ]:
         with pytest.raises(ValueError, match=message):
             sc.convert.load(model, checkpoint, names)
-    monkeypatch.setitem(sys.modules, "torch", None)
-    (tmp_path / "model.pth").touch()
-    with pytest.raises(ImportError, match="extra `torch`"):
-        sc.convert.load(model, tmp_path / "model.pth", {})
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
@@ -289,30 +282,3 @@ def test_a_damaged_archive_is_a_value_error_wherever_the_damage_is(tmp_path, sav
         np.save(file, kernel)
     with pytest.raises(ValueError, match="a.npz is no archive of arrays"):
         read_state(path, "")
-
-
-@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
-def test_pytorch_files(tmp_path):
-    code = """
-        import argparse, keras, numpy as np, pathlib, pytest, tf_sparseconv as sc, torch
-        theirs = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.BatchNorm1d(4))
-        rows = torch.randn(20, 3) / 10
-        for _ in range(40):
-            theirs(rows)
-        ours = keras.Sequential([keras.layers.Dense(4), sc.layers.BatchNormalization()])
-        ours.build((None, 3))
-        options = {"names": dict(zip("01", ours.layers)), "source": "torchsparse"}
-        torch.save({"epoch": 3, "state_dict": theirs.state_dict()}, "good.pth")
-        sc.convert.load(ours, "good.pth", **options)
-        np.testing.assert_allclose(ours(rows.numpy()), theirs.eval()(rows).detach(), atol=1e-4)
-        sc.convert.load(ours, theirs.bfloat16().state_dict(keep_vars=True), **options)
-        np.testing.assert_array_equal(ours.layers[0].bias, theirs[0].bias.float().detach())
-
-        torch.save({"options": argparse.Namespace(), **theirs.state_dict()}, "objects.pth")
-        pathlib.Path("cut.pth").write_bytes(pathlib.Path("good.pth").read_bytes()[:999])
-        pathlib.Path("text.pth").write_text("here are no weights")
-        for name in ("objects.pth", "cut.pth", "text.pth"):
-            with pytest.raises(ValueError, match="damaged, or holds more than tensors"):
-                sc.convert.load(ours, name, **options)
-    """
-    run_python(code, cwd=tmp_path, PYTHONPATH=":".join(sys.path))

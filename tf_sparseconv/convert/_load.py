@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from .._arguments import one_of
+from .._printable import printable
 from .._trainer import Model
 from ..models import ConvBlock
 from ._checkpoint import Checkpoint, as_array, read_state
@@ -39,7 +40,7 @@ def load(
     Args:
         model: Has the same architecture.
         checkpoint: A dict of arrays or torch tensors, an `.npz` or `.safetensors` file, or a
-            PyTorch file. That needs torch, and is opened with `weights_only=True`. The dict may lie
+            PyTorch file. That needs no PyTorch, and none of the file's code runs. The dict may lie
             under a usual key such as "state_dict", and all its names may start with "module.".
         names: For each of the checkpoint's modules, our layer: the layer itself, its path of names
             such as "stem/conv", or `None` to leave the module out. A layer stands for all that it
@@ -47,7 +48,8 @@ def load(
             the modules are called as our layers or their attributes are, or for MinkowskiEngine's
             MinkUNet, OpenPCDet's SECOND and Pointcept's Point Transformer V3.
         source: As in `kernel`, or `"pointcept"` or `"openpcdet"`.
-        prefix: Reads only the names that start with this, and drops it from them.
+        prefix: Reads only the names that start with this, and drops it from them. It may leave
+            out "module.", and may start with the key of one of several dicts, such as "ema.".
         epsilon: That of the source's batch normalisation, which no state dict holds. Our layers
             are set to it; where a saved model would forget that, they must have it already.
         keep: Our layers that keep their weights, such as a head for other classes.
@@ -85,7 +87,7 @@ def load(
     problems += _fixed_epsilons(model, epsilons)
     if problems:
         heading = "checkpoint: does not fit the model, which is unchanged."
-        raise ValueError("\n  ".join([heading, *problems]))
+        raise ValueError("\n  ".join([heading, *map(printable, problems)]))
 
     for key, array in values.items():
         wanted[key].variable.assign(array)
@@ -139,7 +141,8 @@ def _converted(
             continue
         try:
             array = as_array(state[key], "value")
-            values[key] = convert(array)
+            # A view that repeats one value can be of any size, so it must not be copied yet.
+            values[key] = convert(array) if array.size == math.prod(variable.shape) else array
             if values[key].shape != tuple(variable.shape):
                 shapes = list(array.shape), list(variable.shape)
                 raise ValueError("{} does not convert to {}.".format(*shapes))
