@@ -94,10 +94,10 @@ def test_bare_parameters_by_a_table_and_the_epsilon_of_layer_normalisation(rng):
 
 
 def test_a_stock_layer_of_unknown_layout_is_refused():
-    model = keras.Sequential([keras.layers.Conv1D(3, 3, name="conv")])
+    model = keras.Sequential([keras.layers.SeparableConv1D(3, 3, name="conv")])
     model.build((None, 5, 3))
     state = {"conv.kernel": np.ones((3, 3, 3)), "conv.bias": np.ones(3)}
-    with pytest.raises(ValueError, match="cannot load a Conv1D"):
+    with pytest.raises(ValueError, match="cannot load a SeparableConv1D"):
         sc.convert.load(model, state)
 
 
@@ -116,6 +116,12 @@ def test_pointcept_s_head_is_loaded_kept_or_left_out(rng):
     sc.convert.load(model, state, source="pointcept")
     assert_close(model.get_layer("head").kernel, state["module.seg_head.weight"].T, 1e-7)
     sc.convert.load(M.PointTransformerV3(4, None, **config), state, source="pointcept")
+    backbone = M.PointTransformerV3(4, None, name="backbone", **config)
+    nested = keras.Sequential([backbone, keras.layers.Dense(5, name="seg_head")])
+    nested(sc.SparseTensor(np.ones((1, 4), np.float32), [[0, 0, 0, 0]]))
+    sc.convert.load(nested, state, source="pointcept")
+    x = sc.SparseTensor(np.float32(rng.normal(size=(2, 4))), [[0, 0, 0, 0], [0, 0, 0, 1]])
+    assert_close(sc.features(nested(x)), model(x), 1e-5)
     other = M.PointTransformerV3(4, 2, **config)
     with pytest.raises(ValueError, match="misshapen: head.weight"):
         sc.convert.load(other, state, source="pointcept")
@@ -150,23 +156,105 @@ def openpcdet_on_a_dense_grid(state, grid):
     return x.transpose(0, 3, 2, 4, 1).reshape(1, x.shape[3], x.shape[2], -1)
 
 
-@pytest.mark.parametrize("spconv_version", [1, 2])
-def test_openpcdet_s_second(rng, spconv_version):
+class Detector(sc.Model):
+    def __init__(self, second):
+        super().__init__()
+        self.sparse, self.norm = second, keras.layers.BatchNormalization(epsilon=1e-3)
+        self.head = keras.layers.Conv2D(32, (1, 2))
+
+    def call(self, x):
+        return self.head(self.norm(self.sparse(x)))
+
+
+@pytest.mark.parametrize(
+    "axes", [(0, 1, 2, 3, 4), (0, 1, 2, 4, 3), (4, 0, 1, 2, 3)], ids=["1", "2.0", "2.2"]
+)
+def test_openpcdet_s_second_from_each_spconv(rng, axes):
+    """With 3 input channels, spconv 1's first filter has a shape that spconv 2 could have."""
     widths = {"conv_input": 2, "conv1.0": 2}
     widths |= {f"conv{level}.{i}": min(2**level, 8) for level in (2, 3, 4) for i in range(3)}
-    state, channels = {}, 4
+    state, channels = {}, 3
     for name, filters in {**widths, "conv_out": 16}.items():
         size = (3, 1, 1) if name == "conv_out" else (3, 3, 3)
         state[f"{name}.0.weight"] = np.float32(rng.normal(0, 0.4, (*size, channels, filters)))
         for part in ("weight", "bias", "running_mean", "running_var"):
             state[f"{name}.1.{part}"] = np.float32(rng.uniform(0.1, 1, filters))
         channels = filters
-    grid = np.float32(rng.normal(size=(1, 40, 16, 8, 4)) * (rng.random((1, 40, 16, 8, 1)) < 0.1))
+    grid = np.float32(rng.normal(size=(1, 40, 16, 8, 3)) * (rng.random((1, 40, 16, 8, 1)) < 0.1))
     expected = openpcdet_on_a_dense_grid(state, grid)
     assert expected.any()
-    if spconv_version == 2:
-        state = {key: np.moveaxis(value, -1, 0) for key, value in state.items()}
+    state = {key: x.transpose(axes) if x.ndim == 5 else x for key, x in state.items()}
     state = {f"backbone_3d.{key}": value for key, value in state.items()}
-    model = M.SECOND(4, (8, 16, 40), width=1 / 8)
-    sc.convert.load(model, {"model_state": state | {"global_step": np.ones(1)}}, source="openpcdet")
-    assert_close(model(sc.SparseTensor.from_dense(grid.transpose(0, 3, 2, 1, 4))), expected, 2e-5)
+    model = M.SECOND(3, (8, 16, 40), width=1 / 8)
+    state["global_step"] = np.ones(1)
+    sc.convert.load(model, {"model_state": state}, source="openpcdet")
+    x = sc.SparseTensor.from_dense(grid.transpose(0, 3, 2, 1, 4))
+    assert_close(model(x), expected, 2e-5)
+    if axes[0] != 4:
+        return
+
+    state["head.weight"], state["head.bias"] = rng.normal(size=(32, 32, 2, 1)), np.zeros(32)
+    state |= {"norm.weight": np.ones(32), "norm.running_var": np.full(32, 3e-3)}
+    state |= {"norm.bias": np.zeros(32), "norm.running_mean": np.zeros(32)}
+    expected = np.einsum("bxyc,ocy->bxo", expected, state["head.weight"][..., 0]) / np.sqrt(4e-3)
+    detector = Detector(M.SECOND(3, (8, 16, 40), width=1 / 8))
+    detector(x)
+    by_hand = {"backbone_3d": detector.sparse, "norm": detector.norm, "head": detector.head}
+    for names in (None, by_hand | {"global_step": None}):
+        detector.set_weights([np.zeros_like(each) for each in detector.get_weights()])
+        sc.convert.load(detector, state, names, source="openpcdet")
+        assert_close(detector(x)[:, :, 0], expected, 2e-5)
+
+
+@pytest.mark.parametrize("layout", ["out,kernel,in", "kernel,in,out", "kernel,out,in"])
+def test_a_layout_that_the_shapes_leave_open_is_asked_for(rng, layout):
+    kernel = rng.normal(size=(3, 3, 3, 3, 3))
+    letters = layout.replace("kernel", "xyz").replace("in", "i").replace("out", "o")
+    state = {"0.weight": np.einsum(f"xyzio->{letters.replace(',', '')}", kernel)}
+    model = keras.Sequential([L.Conv3D(3, 3, use_bias=False)])
+    model.build((None, 3))
+    for names in (None, {"0.weight": model.layers[0].kernel}):
+        with pytest.raises(ValueError, match="layout: is needed.* spconv 1 writes 'kernel,in,out'"):
+            sc.convert.load(model, state, names, source="spconv")
+        model.set_weights([np.zeros((27, 3, 3))])
+        sc.convert.load(model, state, names, source="spconv", layout=layout)
+        assert_close(model.layers[0].kernel, kernel.reshape(27, 3, 3), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: keras.layers.Conv2D(3, 3),
+        lambda: keras.layers.Conv2DTranspose(3, 3, strides=2),
+        lambda: keras.layers.DepthwiseConv2D(3, depth_multiplier=2),
+    ],
+    ids=["conv", "transposed", "depthwise"],
+)
+def test_dense_convolutions_give_what_pytorch_gave(layer, request):
+    recorded, name = np.load(ROOT / "tests/reference/pytorch/dense.npz"), request.node.callspec.id
+    state = {f"0.{part}": recorded[f"{name}.{part}"] for part in ("weight", "bias")}
+    images, expected = (recorded[key].transpose(0, 2, 3, 1) for key in ("images", name))
+    for by_weight in (False, True):
+        model = keras.Sequential([keras.Input(images.shape[1:]), layer()])
+        names = dict(zip(state, model.weights, strict=True)) if by_weight else None
+        sc.convert.load(model, state, names)
+        assert_close(model(images), expected, 1e-5)
+
+
+@pytest.mark.parametrize("start", ["module.backbone.", "module._orig_mod.backbone.", "backbone."])
+def test_a_prefix_need_not_name_what_wraps_the_model(start):
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, use_bias=False)])
+    state = {f"{start}0.weight": np.full((1, 1), 7), "module.head.weight": np.ones(2)}
+    sc.convert.load(model, {"state_dict": state}, prefix="backbone.")
+    assert model.get_weights() == [7]
+
+
+def test_a_pointcept_config_with_its_type():
+    config = {"in_channels": 6, "stride": [], "enc_depths": [1], "enc_channels": [4]}
+    config |= {"enc_num_head": [1], "enc_mode": True, "pdnorm_conditions": ("ScanNet", "S3DIS")}
+    for kind, variant in (("PT-v3m1", "v3"), ("PT-v3m2", "sonata")):
+        assert M.PointTransformerV3(type=kind, **config).get_config()["variant"] == variant
+    with pytest.raises(ValueError, match="type: .*PT-v3m1"):
+        M.PointTransformerV3(type="PT-v2m2", **config)
+    with pytest.raises(ValueError, match="variant: is 'sonata'"):
+        M.PointTransformerV3(type="PT-v3m1", variant="sonata", **config)

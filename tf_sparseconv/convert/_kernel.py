@@ -9,6 +9,7 @@ import numpy as np
 from .. import offsets as our_offsets
 from .._arguments import PerAxis, one_of, per_axis, spatial_rank
 from ._checkpoint import as_array
+from ._spconv import LAYOUTS, Filter, axes_of
 
 SOURCES = ("minkowski", "spconv", "torchsparse", "open3d")
 Sizes = tuple[int, ...]
@@ -24,6 +25,7 @@ def kernel(
     padding: PerAxis | None = None,
     rank: int | None = None,
     region: str = "cube",
+    layout: str = LAYOUTS[0],
 ) -> tuple[np.ndarray, np.ndarray]:
     """A filter `[K, in, out]` and its offsets `[K, rank]`, for `sc.nn.conv` or its transpose.
 
@@ -39,8 +41,11 @@ def kernel(
             that of its submanifold convolution: give its other layers' padding, even if that is 0.
         rank: The number of axes. By default the length of `kernel_size`, or 3 for one integer.
         region: `"cube"`, or MinkowskiEngine's `"cross"`.
+        layout: The order of spconv's axes. Version 1 has `"kernel,in,out"`, and 2.0 has
+            `"kernel,out,in"`.
     """
     source = one_of(source, SOURCES, "source")
+    layout = one_of(layout, LAYOUTS, "layout")
     if rank is None:
         rank = np.size(kernel_size) if np.ndim(kernel_size) else 3
     rank = spatial_rank(rank)
@@ -58,7 +63,7 @@ def kernel(
         offsets = _cross(sizes, steps)
         flat = _flat(weights, len(offsets), channelwise=True)
     else:
-        flat, sizes, first_fastest = _layout(weights, source, sizes, strided)
+        flat, sizes, first_fastest = _flattened(weights, source, layout, sizes, strided)
         if padding is None:
             padding = _own_padding(source, sizes, steps)
         offsets = our_offsets.cube(sizes, rank, dilation=steps, padding=padding)
@@ -72,18 +77,18 @@ def row_major_order(offsets: np.ndarray) -> np.ndarray:
     return np.lexsort(offsets.T[::-1])
 
 
-def _layout(
-    weights: np.ndarray, source: str, sizes: Sizes, strided: bool
+def _flattened(
+    weights: np.ndarray, source: str, layout: str, sizes: Sizes, strided: bool
 ) -> tuple[np.ndarray, Sizes, bool]:
     """`[K, in, out]`, the sizes along the coordinates' axes, and whether the first is fastest."""
     volume = math.prod(sizes)
     if source == "spconv":
-        if weights.shape[1:-1] != sizes:
-            raise _misshapen(weights, "out", *sizes, "in")
-        filters, channels = weights.shape[0], weights.shape[-1]
-        if volume == 1 and not strided:  # spconv then reads its buffer in another order
-            return weights.reshape(1, channels, filters), sizes, False
-        return weights.reshape(filters, volume, channels).transpose(1, 2, 0), sizes, False
+        axes = axes_of(layout, len(sizes))
+        if weights.ndim != len(axes) or weights.transpose(axes).shape[:-2] != sizes:
+            raise _misshapen(weights, *Filter(sizes, "in", "out").shape(layout))
+        shape = volume, *weights.transpose(axes).shape[-2:]
+        is_matrix = volume == 1 and not strided  # spconv then reads its buffer as [in, out]
+        return (weights if is_matrix else weights.transpose(axes)).reshape(shape), sizes, False
     if source == "open3d":
         # Its filter and its `kernel_size` are (z, y, x) for positions (x, y, z).
         if weights.shape[:-2] not in (sizes, sizes[::-1]):

@@ -14,9 +14,18 @@ from .._trainer import Model
 from ..models import ConvBlock
 from ._checkpoint import Checkpoint, as_array, read_state
 from ._kernel import SOURCES
-from ._names import find, joined, layers_by_path, module_names, modules
-from ._parameters import BATCH_NORMS, ON_SPCONV, OTHER_NORMS, Parameter, parameters
-from ._published import Published, published
+from ._names import find, joined, layers_by_path, modules, own_weights, within
+from ._parameters import (
+    BATCH_NORMS,
+    ON_SPCONV,
+    OTHER_NORMS,
+    Parameter,
+    bare_parameter,
+    parameters,
+    spconv_filter,
+)
+from ._published import all_layers, entries_for, source_for, with_their_epsilons
+from ._spconv import LAYOUTS, layout_of
 
 _TORCH_EPSILON = 1e-5
 
@@ -31,6 +40,7 @@ def load(
     epsilon: float = 1e-5,
     keep: Sequence[str | keras.Layer] = (),
     layer_epsilon: float = 1e-5,
+    layout: str | None = None,
 ) -> None:
     """Sets a built model's weights and moving statistics from another library's state dict.
 
@@ -46,7 +56,8 @@ def load(
             such as "stem/conv", or `None` to leave the module out. A layer stands for all that it
             holds. A bare parameter goes to a weight, given in the same ways. You need no names if
             the modules are called as our layers or their attributes are, or for MinkowskiEngine's
-            MinkUNet, OpenPCDet's SECOND and Pointcept's Point Transformer V3.
+            MinkUNet, OpenPCDet's SECOND and Pointcept's Point Transformer V3, alone or within
+            your model.
         source: As in `kernel`, or `"pointcept"` or `"openpcdet"`.
         prefix: Reads only the names that start with this, and drops it from them. It may leave
             out "module.", and may start with the key of one of several dicts, such as "ema.".
@@ -54,8 +65,10 @@ def load(
             are set to it; where a saved model would forget that, they must have it already.
         keep: Our layers that keep their weights, such as a head for other classes.
         layer_epsilon: The same as `epsilon`, for layer, group and instance normalisation.
+        layout: As in `kernel`. It is needed only if the shapes of spconv's filters leave it open.
     """
     source = one_of(source, (*SOURCES, *ON_SPCONV), "source")
+    layout = None if layout is None else one_of(layout, LAYOUTS, "layout")
     for name, value in (("epsilon", epsilon), ("layer_epsilon", layer_epsilon)):
         if not 0 < value < math.inf:
             raise ValueError(f"{name}: must be positive, but got {value}.")
@@ -64,25 +77,36 @@ def load(
     kept = [find(each, model, "keep") for each in ([keep] if isinstance(keep, str) else keep)]
     kept_weights = [weight for each in kept for weight in getattr(each, "weights", [each])]
     state = read_state(checkpoint, prefix)
-    reading = published(model, state, source) if names is None else Published(state, names, source)
-    wanted, targets, skipped = _assignments(model, reading, set(map(id, kept_weights)))
+    if names is None:
+        source = source_for(model, source)
+        state = entries_for(model, state, source)
+    roots = (
+        {"": model}
+        if names is None
+        else {
+            key: None if each is None else find(each, model, "names") for key, each in names.items()
+        }
+    )
+    kept_ids = set(map(id, kept_weights))
+    wanted, targets, skipped = _assignments(model, roots, state, source, layout, kept_ids)
 
-    values, problems = _converted(reading.state, wanted)
+    values, problems = _converted(state, wanted)
     left_out = tuple(f"{module}." for module in skipped)
-    extra = [k for k in reading.state if k not in wanted and not f"{k}.".startswith(left_out)]
-    if reading.names is None and extra and wanted.keys().isdisjoint(reading.state):
+    extra = [key for key in state if key not in wanted and not f"{key}.".startswith(left_out)]
+    if names is None and extra and wanted.keys().isdisjoint(state):
         raise ValueError(
             f"names: are needed, because the checkpoint's names, such as {extra[0]!r}, are not the "
             f"model's, such as {next(iter(wanted), '')!r}."
         )
     problems += [f"extra: {key}" for key in extra]
     problems += _not_named_once(model, wanted, kept_weights)
+    settled = with_their_epsilons(model, source)
     epsilons = {
         layer: value
         for kinds, value in ((BATCH_NORMS, epsilon), (OTHER_NORMS, layer_epsilon))
-        if not (reading.has_epsilons and value == _TORCH_EPSILON)
         for layer in targets
         if isinstance(layer, kinds) and layer.epsilon != value
+        if not (layer in settled and value == _TORCH_EPSILON)
     }
     problems += _fixed_epsilons(model, epsilons)
     if problems:
@@ -98,28 +122,38 @@ def load(
 
 
 def _assignments(
-    model: keras.Layer, reading: Published, kept: Collection[int]
+    model: keras.Layer,
+    roots: Mapping[str, Any],
+    state: Mapping[str, Any],
+    source: str,
+    layout: str | None,
+    kept: Collection[int],
 ) -> tuple[dict[str, Parameter], list[keras.Layer], list[str]]:
     """The parameter for each key, the layers that those are of, and the modules to leave out."""
-    present = module_names(reading.state)
-    named = {
-        k: v if v is None else find(v, model, "names") for k, v in (reading.names or {}).items()
-    }
-    skipped = [name for name, each in named.items() if each is None]
-    bare = {name: each for name, each in named.items() if isinstance(each, keras.Variable)}
-    roots = {"": model} if reading.names is None else named
-    wanted = {name: Parameter(name, weight) for name, weight in bare.items()}
-    targets = []
-    for name in [name for name in roots if name not in skipped and name not in bare]:
-        for module, layer in modules(name, roots[name], present):
-            if all(id(weight) in kept for weight in layer.weights):
-                skipped.append(module)
-                continue
-            targets.append(layer)
-            start = joined(module, "")
-            held = {key.removeprefix(start) for key in reading.state if key.startswith(start)}
-            for each in parameters(layer, reading.source, held):
-                wanted[joined(module, each.name)] = each
+    owners = {id(weight): layer for layer in all_layers(model) for weight in own_weights(layer)}
+    bare = {key: each for key, each in roots.items() if isinstance(each, keras.Variable)}
+    found = [
+        pair
+        for name, root in roots.items()
+        if name not in bare
+        for pair in (modules(name, root, within(name, state), source) if root else [(name, None)])
+    ]
+    used = [(name, x) for name, x in found if x and not all(id(w) in kept for w in x.weights)]
+    skipped = [pair[0] for pair in found if pair not in used]
+    layers_by_key = [(joined(name, "weight"), layer) for name, layer in used]
+    layers_by_key += [(k, owners[id(w)]) for k, w in bare.items() if k.endswith("weight")]
+    layout = layout or layout_of(
+        [
+            (expected, tuple(np.shape(state[key])))
+            for key, layer in layers_by_key
+            if key in state and (expected := spconv_filter(layer, source))
+        ]
+    )
+    wanted = {k: bare_parameter(k, w, owners[id(w)], source, layout) for k, w in bare.items()}
+    for name, layer in used:
+        for each in parameters(layer, source, layout, within(name, state)):
+            wanted[joined(name, each.name)] = each
+    targets = [layer for _, layer in used]
     skipped += [key for key, each in wanted.items() if id(each.variable) in kept]
     return {key: each for key, each in wanted.items() if key not in skipped}, targets, skipped
 

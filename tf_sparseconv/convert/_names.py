@@ -1,12 +1,14 @@
 """Which of a checkpoint's modules goes into which of our layers."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import keras
 
 from .._keras.private import sublayers
+from ..models import SECOND
 from ..models._blocks import Residual
+from ._published import BACKBONE_3D, table_for
 
 
 def layers_by_path(layer: keras.Layer, start: str = "") -> dict[str, keras.Layer]:
@@ -43,25 +45,44 @@ def joined(module: str, name: str) -> str:
     return f"{module}.{name}" if module else name
 
 
-def module_names(keys: Collection[str]) -> set[str]:
-    """Each key, and each module that holds one."""
-    parts = (key.split(".") for key in keys)
-    return {".".join(each[:end]) for each in parts for end in range(1, len(each) + 1)}
+def within(module: str, keys: Collection[str]) -> set[str]:
+    """The keys in a module, as it calls them."""
+    start = joined(module, "")
+    return {key.removeprefix(start) for key in keys if key.startswith(start)}
 
 
 def modules(
-    name: str, layer: keras.Layer, present: Collection[str]
-) -> Iterator[tuple[str, keras.Layer]]:
-    """The layers within `layer` that have weights of their own, with their modules' names."""
+    name: str, layer: keras.Layer, keys: Collection[str], source: str
+) -> Iterator[tuple[str, keras.Layer | None]]:
+    """The layers within `layer` that have weights of their own, with their modules' names.
+
+    `keys` are the checkpoint's, within the module `name`. A module that we lack comes with None.
+    """
     if own_weights(layer):
         yield name, layer
-    if isinstance(layer, Residual) and joined(name, "conv1.conv") not in present:
-        yield from _of_minkowski_block(name, layer)
-        return
-    for inner in sublayers(layer):
-        options = [joined(name, each) for each in (inner.name, *attribute_names(layer, inner))]
-        chosen = next((each for each in options if each in present), options[0])
-        yield from modules(chosen, inner, present)
+    for module, inner in _parts(layer, keys, source):
+        if inner is None:
+            yield joined(name, module), None
+        else:
+            yield from modules(joined(name, module), inner, within(module, keys), source)
+
+
+def _parts(
+    layer: keras.Layer, keys: Collection[str], source: str
+) -> Iterable[tuple[str, keras.Layer | None]]:
+    if isinstance(layer, Residual) and not within("conv1.conv", keys):
+        return _of_basic_block(layer, "bn" if within("bn1", keys) else "norm")
+    table = table_for(layer, source)
+    if table and not any(within(each.name, keys) for each in sublayers(layer)):
+        known = layers_by_path(layer)
+        return [(module, None if path is None else known[path]) for module, path in table.items()]
+    return [(_module_of(layer, each, keys), each) for each in sublayers(layer) if each.weights]
+
+
+def _module_of(owner: keras.Layer, layer: keras.Layer, keys: Collection[str]) -> str:
+    options = [layer.name, *attribute_names(owner, layer)]
+    options += [BACKBONE_3D] * isinstance(layer, SECOND)
+    return next((each for each in options if within(each, keys)), layer.name)
 
 
 def attribute_names(owner: keras.Layer, part: Any) -> Iterator[str]:
@@ -78,11 +99,11 @@ def attribute_names(owner: keras.Layer, part: Any) -> Iterator[str]:
             yield from (f"{name}.{key}" for key, each in items if each is part)
 
 
-def _of_minkowski_block(name: str, layer: Residual) -> Iterator[tuple[str, keras.Layer]]:
-    """The names in MinkowskiEngine's `BasicBlock` and `Bottleneck`."""
+def _of_basic_block(layer: Residual, norm: str) -> Iterator[tuple[str, keras.Layer]]:
+    """The names in MinkowskiEngine's `BasicBlock` and `Bottleneck`, and in OpenPCDet's block."""
     for number, block in enumerate(layer.branch, 1):
-        yield joined(name, f"conv{number}"), block.conv
-        yield joined(name, f"norm{number}"), block.norm
+        yield f"conv{number}", block.conv
+        yield f"{norm}{number}", block.norm
     if layer.shortcut is not None:
-        yield joined(name, "downsample.0"), layer.shortcut.conv
-        yield joined(name, "downsample.1"), layer.shortcut.norm
+        yield "downsample.0", layer.shortcut.conv
+        yield "downsample.1", layer.shortcut.norm

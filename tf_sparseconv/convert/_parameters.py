@@ -11,6 +11,7 @@ from .. import layers
 from .._keras.private import is_stock_layer_class
 from ._kernel import kernel, row_major_order
 from ._names import attribute_names, own_weights
+from ._spconv import Filter, axes_of
 
 BATCH_NORMS = (layers.BatchNormalization, keras.layers.BatchNormalization)
 OTHER_NORMS = (
@@ -21,6 +22,11 @@ OTHER_NORMS = (
     keras.layers.GroupNormalization,
 )
 OF_OPEN3D = (layers.ContinuousConv, layers.SparseConv, layers.SparseConvTranspose)
+DENSE_CONVOLUTIONS = (
+    *(keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D),
+    *(keras.layers.Conv1DTranspose, keras.layers.Conv2DTranspose, keras.layers.Conv3DTranspose),
+    *(keras.layers.DepthwiseConv1D, keras.layers.DepthwiseConv2D),
+)
 # Toolboxes whose convolutions are spconv's.
 ON_SPCONV = ("pointcept", "openpcdet")
 
@@ -31,7 +37,9 @@ class Parameter(NamedTuple):
     convert: Callable[[np.ndarray], np.ndarray] = np.asarray
 
 
-def parameters(layer: keras.Layer, source: str, held: Collection[str]) -> list[Parameter]:
+def parameters(
+    layer: keras.Layer, source: str, layout: str, held: Collection[str]
+) -> list[Parameter]:
     """Of the layer's own weights. `held` is what the checkpoint has within its module."""
 
     def inner(name: str) -> str:
@@ -54,9 +62,12 @@ def parameters(layer: keras.Layer, source: str, held: Collection[str]) -> list[P
     if isinstance(layer, keras.layers.Dense):
         weight = Parameter(f"{inner('linear')}weight", layer.kernel, np.transpose)
         return _present([weight, Parameter(f"{inner('linear')}bias", layer.bias)])
+    if isinstance(layer, DENSE_CONVOLUTIONS):
+        weight = Parameter("weight", layer.kernel, functools.partial(_dense_filter, layer, source))
+        return _present([weight, Parameter("bias", layer.bias)])
     if isinstance(layer, layers.Conv | layers.DepthwiseConv):
         name = "weight" if source in ("spconv", *ON_SPCONV) else "kernel"
-        weight = Parameter(name, layer.kernel, functools.partial(_for_layer, layer, source))
+        weight = Parameter(name, layer.kernel, functools.partial(_filter, layer, source, layout))
         return _present([weight, Parameter("bias", layer.bias, _one_row)])
     if isinstance(layer, OF_OPEN3D):
         found = [Parameter("kernel", layer.kernel), Parameter("bias", layer.bias)]
@@ -65,7 +76,8 @@ def parameters(layer: keras.Layer, source: str, held: Collection[str]) -> list[P
     if _needs_rearranging(layer):
         raise ValueError(
             f"names: cannot load a {type(layer).__name__} such as {layer.name!r}, because we do "
-            "not know how its weights are laid out. Put it in `keep`, or name each of its weights."
+            "not know how its weights are laid out. Put it in `keep`, or arrange its weights as "
+            "Keras does and name each of them."
         )
     return [
         Parameter(
@@ -73,6 +85,29 @@ def parameters(layer: keras.Layer, source: str, held: Collection[str]) -> list[P
         )
         for weight in own_weights(layer)
     ]
+
+
+def bare_parameter(
+    key: str, weight: keras.Variable, owner: keras.Layer, source: str, layout: str
+) -> Parameter:
+    """A kernel that is named by itself is rearranged just as if its layer were named."""
+    name = key.rpartition(".")[2]
+    if isinstance(owner, (keras.layers.Dense, layers.Conv, layers.DepthwiseConv)):
+        found = [x for x in parameters(owner, source, layout, [name]) if x.name == name]
+    elif isinstance(owner, DENSE_CONVOLUTIONS):
+        found = parameters(owner, source, layout, [name])
+    else:
+        found = []
+    return next((each for each in found if each.variable is weight), Parameter(name, weight))
+
+
+def spconv_filter(layer: keras.Layer, source: str) -> Filter | None:
+    """What spconv would hold for the layer."""
+    is_conv = isinstance(layer, layers.Conv) and layer.kernel_size is not None
+    if not is_conv or source not in ("spconv", *ON_SPCONV):
+        return None
+    sizes = layer.kernel_size[:: -1 if source == "openpcdet" else 1]
+    return Filter(sizes, *layer.kernel.shape[1:], max(*sizes, *layer.strides) == 1)
 
 
 def _needs_rearranging(layer: keras.Layer) -> bool:
@@ -95,21 +130,24 @@ def _same_offset(layer: Any, offset: np.ndarray) -> np.ndarray:
     return offset
 
 
-def _from_openpcdet(weights: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
-    """Its axes are z, y, x. Its published files are from spconv 1, with the channels last."""
-    if weights.ndim != 5:
-        raise ValueError(f"expected five axes, but got shape {list(weights.shape)}.")
-    if weights.shape[1:4] == sizes[::-1]:
-        return weights.transpose(0, 3, 2, 1, 4)
-    return weights.transpose(4, 2, 1, 0, 3)
+def _dense_filter(layer: Any, source: str, weights: np.ndarray) -> np.ndarray:
+    """PyTorch has the channels first. OpenPCDet's maps have y before x, unlike `SECOND`'s."""
+    if weights.ndim != layer.kernel.ndim:
+        return weights
+    spatial = range(2, weights.ndim)[:: -1 if source == "openpcdet" else 1]
+    moved = weights.transpose(*spatial, 1, 0)
+    if hasattr(layer, "depth_multiplier") and moved.shape[-2] == 1:
+        return moved.reshape(*moved.shape[:-2], -1, layer.depth_multiplier)
+    return moved
 
 
-def _for_layer(layer: Any, source: str, weights: np.ndarray) -> np.ndarray:
+def _filter(layer: Any, source: str, layout: str, weights: np.ndarray) -> np.ndarray:
     ours = layer._offsets
     if layer.kernel_size is None:
         raise ValueError("the layer needs the source's kernel_size, besides its region.")
-    if source == "openpcdet":
-        weights = _from_openpcdet(weights, layer.kernel_size)
+    if source == "openpcdet" and weights.ndim == len(layer.kernel_size) + 2:  # z, y, x
+        spatial = axes_of(layout, weights.ndim - 2)[:-2].tolist()
+        weights = np.moveaxis(weights, spatial, spatial[::-1])
     source = "spconv" if source in ON_SPCONV else source
     converted, theirs = kernel(
         weights,
@@ -119,6 +157,7 @@ def _for_layer(layer: Any, source: str, weights: np.ndarray) -> np.ndarray:
         dilation=layer.dilation_rate,
         padding=(-ours.min(axis=0)).tolist() if source == "spconv" else None,
         region="cross" if layer.region == "cross" else "cube",
+        layout=layout,
     )
     order = row_major_order(ours)
     if not np.array_equal(ours[order], theirs):

@@ -1,42 +1,64 @@
 """The names that published networks have in their authors' checkpoints."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import keras
 
+from .._keras.private import sublayers
 from ..models import SECOND, MinkUNet, PointTransformerV3
 from ..models._blocks import Residual
 
+# For each of the authors' modules, the path of our layer, or None if we have no use for it.
+Table: TypeAlias = Mapping[str, str | None]
 
-class Published(NamedTuple):
-    """How to read one checkpoint."""
-
-    state: Mapping[str, Any]  # the entries that matter, under the names that are expected
-    names: Mapping[str, Any] | None  # None if those are the model's own
-    source: str
-    has_epsilons: bool = False  # whether the model has its authors' already
+BACKBONE_3D = "backbone_3d"
+# What is no weight, or what only Sonata's pre-training uses.
+_UNUSED = {"openpcdet": "global_step", "pointcept": "embedding.mask_token"}
 
 
-def published(model: keras.Layer, state: Mapping[str, Any], source: str) -> Published:
-    if isinstance(model, MinkUNet) and source == "minkowski":
-        return Published(state, _minkunet(model), source)
-    if isinstance(model, SECOND) and source in ("spconv", "openpcdet"):
-        return Published(_within(state, "backbone_3d."), _second(), "openpcdet", True)
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    return [model, *sublayers(model, recursive=True)]
+
+
+def source_for(model: keras.Layer, source: str) -> str:
     if isinstance(model, PointTransformerV3):  # whose layers have Pointcept's names
-        return Published(_pointcept(model, state), None, "pointcept", True)
-    return Published(state, None, source)
+        return "pointcept"
+    return "openpcdet" if source == "spconv" and _holds_second(model) else source
 
 
-def _within(state: Mapping[str, Any], start: str) -> Mapping[str, Any]:
-    """One module of a larger network, if the checkpoint is of such a network."""
-    inner = {key.removeprefix(start): state[key] for key in state if key.startswith(start)}
-    return inner or state
+def entries_for(model: keras.Layer, state: Mapping[str, Any], source: str) -> Mapping[str, Any]:
+    """Those that matter, since the checkpoint may be of a larger network."""
+    if source in _UNUSED:
+        state = {k: v for k, v in state.items() if not f".{k}".endswith(f".{_UNUSED[source]}")}
+    if isinstance(model, SECOND):
+        start = f"{BACKBONE_3D}."
+        return {k.removeprefix(start): v for k, v in state.items() if k.startswith(start)} or state
+    return _pointcept(model, state) if isinstance(model, PointTransformerV3) else state
+
+
+def table_for(layer: keras.Layer, source: str) -> Table | None:
+    if isinstance(layer, MinkUNet) and source == "minkowski":
+        return _minkunet(layer)
+    if isinstance(layer, SECOND) and source == "openpcdet":
+        return _second()
+    return None
+
+
+def with_their_epsilons(model: keras.Layer, source: str) -> list[keras.Layer]:
+    """The layers that must not get PyTorch's default. OpenPCDet's detectors mix two epsilons."""
+    if source == "openpcdet" and _holds_second(model):
+        return all_layers(model)
+    networks = (each for each in all_layers(model) if isinstance(each, PointTransformerV3))
+    return [layer for each in networks for layer in all_layers(each)]
+
+
+def _holds_second(model: keras.Layer) -> bool:
+    return any(isinstance(each, SECOND) for each in all_layers(model))
 
 
 def _pointcept(model: PointTransformerV3, state: Mapping[str, Any]) -> dict[str, Any]:
     chosen = {key.removeprefix("backbone."): value for key, value in state.items()}
-    chosen.pop("embedding.mask_token", None)  # which only Sonata's pre-training uses
     for key in [key for key in chosen if key.startswith("seg_head.")]:
         value = chosen.pop(key)
         if model.num_classes is not None:

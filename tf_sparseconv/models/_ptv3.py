@@ -16,6 +16,8 @@ from ._ptv3_config import Config
 from ._ptv3_layers import ShuffledOrders, Transitions
 from ._transformer import TransformerBlock
 
+_TYPES = {"PT-v3m1": "v3", "PT-v3m2": "sonata"}
+
 
 @register
 class PointTransformerV3(Network):
@@ -46,6 +48,11 @@ class PointTransformerV3(Network):
         **config: Any,
     ) -> None:
         variant = one_of(variant, ("v3", "sonata"), "variant")
+        if "type" in config:  # Pointcept's name for the variant
+            named = _TYPES[one_of(config.pop("type"), tuple(_TYPES), "type")]
+            if variant not in ("v3", named):
+                raise ValueError(f"variant: is {variant!r}, but the config's type is {named!r}.")
+            variant = named
         in_channels, num_classes = integer(in_channels, "in_channels"), class_count(num_classes)
         rank, policy = spatial_rank(rank), keras.dtype_policies.get(dtype)
         settings = Config.of(config)

@@ -1,4 +1,4 @@
-"""Writes the files beside it with PyTorch, and what they hold as `expected.npz`."""
+"""Writes the files beside it with PyTorch, and what its checkpoints hold as `expected.npz`."""
 
 import argparse
 import collections
@@ -67,3 +67,12 @@ torch.save(state, FOLDER / "protocol_5_unchecked.pth", pickle_protocol=5)
 np.savez_compressed(
     FOLDER / "expected.npz", **{k: as_numpy(v) for k, v in (state | results).items()}
 )
+
+dense = {"images": torch.randn(1, 3, 4, 5)}
+for name, layer in {
+    "conv": torch.nn.Conv2d(3, 3, 3),
+    "transposed": torch.nn.ConvTranspose2d(3, 3, 3, stride=2),
+    "depthwise": torch.nn.Conv2d(3, 6, 3, groups=3),
+}.items():
+    dense |= {name: layer(dense["images"]), **layer.state_dict(prefix=f"{name}.")}
+np.savez(FOLDER / "dense.npz", **{key: as_numpy(value) for key, value in dense.items()})
