@@ -76,7 +76,7 @@ def load(
         raise ValueError("model: has no weights yet. Call it on a batch first.")
     kept = [find(each, model, "keep") for each in ([keep] if isinstance(keep, str) else keep)]
     kept_weights = [weight for each in kept for weight in getattr(each, "weights", [each])]
-    state = read_state(checkpoint, prefix)
+    state: Mapping[str, Any] = read_state(checkpoint, prefix)
     if names is None:
         source = source_for(model, source)
         state = entries_for(model, state, source)

@@ -107,7 +107,8 @@ def spconv_filter(layer: keras.Layer, source: str) -> Filter | None:
     if not is_conv or source not in ("spconv", *ON_SPCONV):
         return None
     sizes = layer.kernel_size[:: -1 if source == "openpcdet" else 1]
-    return Filter(sizes, *layer.kernel.shape[1:], max(*sizes, *layer.strides) == 1)
+    _, channels, filters = layer.kernel.shape
+    return Filter(sizes, channels, filters, max(*sizes, *layer.strides) == 1)
 
 
 def _needs_rearranging(layer: keras.Layer) -> bool:

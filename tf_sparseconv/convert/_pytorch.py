@@ -93,7 +93,7 @@ class PyTorchFile:
         if len(self._storages[key]) != count * dtype.itemsize:
             raise ValueError(f"its storage {key} does not have the size that it declares")
         values = np.frombuffer(self._storages[key], dtype)
-        return _view(values[start:], *_sizes([offset]), _sizes(shape), _sizes(strides))
+        return _view(values[start:], _sizes([offset])[0], _sizes(shape), _sizes(strides))
 
     def _numpy(self, name: str, arguments: Sequence[Any], state: Any) -> np.ndarray | None:
         match re.sub(r"^numpy\._?core\.", "", name), arguments, state:
