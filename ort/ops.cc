@@ -131,6 +131,28 @@ void Attention(Call& call) {
          call.Out(0), OwnedOutput(call.backend));
 }
 
+template <bool kAligned>
+void Iou(Call& call) {
+  BoxIou(call.backend, {call.Next("a"), call.Next("b"), call.NextInteger("mode") > 0, kAligned},
+         call.Out(0));
+}
+
+void BoxNms(Call& call) {
+  const Input boxes = call.Next("boxes"), scores = call.Next("scores");
+  const double threshold = call.NextNumber("threshold");
+  SuppressBoxes(call.backend,
+                {boxes, scores, call.Next("row_splits"), call.Next("classes"), threshold,
+                 call.NextInteger("max_boxes")},
+                call.Out(0));
+}
+
+void PointsInBoxes(Call& call) {
+  const Input positions = call.Next("positions"), boxes = call.Next("boxes");
+  const Input point_splits = call.Next("points_row_splits");
+  FindBoxes(call.backend, positions, boxes, point_splits, call.Next("boxes_row_splits"),
+            call.Out(0));
+}
+
 }  // namespace
 
 const std::vector<OpDefinition>& AllOps() {
@@ -154,6 +176,10 @@ const std::vector<OpDefinition>& AllOps() {
       {"Gelu", "T", "T", Activate},
       {"Patches", "IIIIIII", "II", Patches},
       {"Attention", "TIIIT", "T", Attention},
+      {"BoxIou", "TTI", "T", Iou<false>},
+      {"AlignedBoxIou", "TTI", "T", Iou<true>},
+      {"BoxNms", "TTTIII", "I", BoxNms},
+      {"PointsInBoxes", "TTII", "I", PointsInBoxes},
   };
   return ops;
 }

@@ -1,5 +1,7 @@
 """Boxes by brute force in float64, with polygons that are clipped edge by edge."""
 
+import itertools
+
 import numpy as np
 
 
@@ -46,7 +48,7 @@ def nms(overlaps, scores, threshold, splits=None, classes=None, most=None):
     splits = [0, len(scores)] if splits is None else splits
     classes = np.zeros(len(scores)) if classes is None else classes
     result = []
-    for start, stop in zip(splits[:-1], splits[1:], strict=True):
+    for start, stop in itertools.pairwise(splits):
         kept = []
         for row in start + np.argsort(-scores[start:stop], kind="stable"):
             if not np.any((overlaps[kept, row] > threshold) & (classes[kept] == classes[row])):

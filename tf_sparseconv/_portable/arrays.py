@@ -56,7 +56,7 @@ class Arrays(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, function: str, *values: Array) -> Array:
-        """One of abs, erf, floor, log, round, sqrt, softmax, maximum, minimum and matmul."""
+        """One of abs, erf, floor, log, round, sin, sqrt, softmax, maximum, minimum and matmul."""
 
     @abc.abstractmethod
     def reduce(self, how: str, value: Array, axis: int) -> Array:
@@ -111,6 +111,11 @@ class Arrays(abc.ABC):
 
     def splits(self, counts: Array) -> Array:
         return self.concat([self.zeros([1]), self.cumsum(counts)])
+
+    def checked_splits(self, splits: Array, rows: Array, name: str) -> Array:
+        message = f"{name}: must rise from 0 to the number of rows."
+        splits = self.checked(splits, splits[1:] >= splits[:-1], message)
+        return self.checked(splits, (splits[0] == 0) & (splits[-1] == rows), message)
 
     def repeat(self, splits: Array) -> Array:
         """The range that each place lies in."""

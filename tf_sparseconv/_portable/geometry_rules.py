@@ -197,7 +197,5 @@ def _windows(r: Rewriter, op: tf.Operation) -> Any:
 @rule("TfscSegments")
 def _segments(r: Rewriter, op: tf.Operation) -> Any:
     xp, (splits, rows) = r.xp, map(r.array, op.inputs)
-    message = "row_splits: must rise from 0 to the number of rows."
-    splits = xp.checked(splits, splits[1:] >= splits[:-1], message)
-    splits = xp.checked(splits, (splits[0] == 0) & (splits[-1] == rows), message)
+    splits = xp.checked_splits(splits, rows, "row_splits")
     return [(xp.range(rows), attention.bounds_of_splits(xp, splits))]

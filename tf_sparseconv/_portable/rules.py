@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import arithmetic, attention
+from . import arithmetic, attention, box_rules  # noqa: F401 (it adds its rules)
 from .arrays import Array, Arrays, Operation
 from .geometry_rules import RULES, rule
 from .handles import KernelMap
