@@ -98,7 +98,7 @@ gpu-rehearsal: install
 
 # Needs clang with libFuzzer. Findings are written to build/fuzz.
 FUZZ_SECONDS ?= 600
-FUZZERS := fuzz_attention fuzz_coordinates fuzz_handles fuzz_lists fuzz_points
+FUZZERS := fuzz_attention fuzz_boxes fuzz_coordinates fuzz_handles fuzz_lists fuzz_points
 fuzz: $(FUZZERS)
 
 $(FUZZERS): fuzzers

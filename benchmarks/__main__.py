@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import clouds, exports, report
+from . import boxes, clouds, exports, report
 from .contest import Side, race
 from .inputs import Inputs
 
 SUITES = (
     *("conv", "lists", "layers", "network", "variants", "scaling", "memory"),
     *("attention", "transformer", "transformer-scaling", "points", "points-scaling", "export"),
+    *("boxes", "boxes-scaling"),
 )
 PEERS = {
     "spconv": "torch and spconv",
@@ -45,6 +46,7 @@ SCALINGS = {  # each suite's cases, with the smaller of their two sizes
     "scaling": {"voxels": 1_000_000},
     "transformer-scaling": {"PTv3-inference": 100_000},
     "points-scaling": {"points radius": 1_000_000, "points nearest": 1_000_000},
+    "boxes-scaling": {"boxes points": 100_000},
 }
 VARIANTS = {
     "rows shuffled": {"BENCHMARK_SHUFFLE": "1"},
@@ -199,6 +201,7 @@ def main() -> None:
         rivals = [side for side in sides if side.name in ("ours", "spconv")]
         spconv = [side.name for side in rivals[1:]]
         of_points = [side for side in sides if side.name in ("ours", "open3d", "scipy")]
+        of_boxes = [side for side in of_points if side.name != "scipy"]
         timed = {
             "conv": lambda: _conv(sides, options.rounds, pairs, ceiling),
             "lists": lambda: _lists(sides, options.rounds),
@@ -206,6 +209,7 @@ def main() -> None:
             "network": lambda: _network(start, NETWORKS, peers, options.rounds, ceiling),
             "attention": lambda: _one_by_one(rivals, ATTENTION, options.rounds),
             "points": lambda: _one_by_one(of_points, POINTS, options.rounds),
+            "boxes": lambda: _one_by_one(of_boxes, boxes.CASES, options.rounds),
             "transformer": lambda: _network(start, TRANSFORMERS, spconv, options.rounds, ceiling),
         }
         times: Times = {}

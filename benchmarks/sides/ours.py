@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import tf_sparseconv as sc
 
+from .. import boxes
 from ..inputs import CLASSES, NEAREST, RADIUS, Inputs
 from ..ptv3_weights import state_dict
 from ..worker import resident_mb
@@ -187,6 +188,14 @@ def _large_cloud(inputs: Inputs, rows: int) -> Run:
     return lambda: [run()[0][0]]
 
 
+def _boxes(kind: str, points: int = 0) -> Run:
+    if kind == "nms":
+        return traced(sc.ops.box_nms, *boxes.proposals(4096), boxes.THRESHOLD)
+    if kind == "points":
+        return traced(sc.ops.points_in_boxes, *boxes.scene(points))
+    return traced(sc.ops.box_iou, *boxes.two_sets(), kind.removeprefix("iou-"))
+
+
 def setup(name: str, inputs: Inputs) -> Run | None:
     kind, *rest = name.removeprefix("own ").split()
     if kind == "lists":
@@ -201,6 +210,8 @@ def setup(name: str, inputs: Inputs) -> Run | None:
         return _transformer(kind.endswith("training"), inputs, *map(int, rest))
     if kind == "points":
         return _points(rest[0], inputs, *map(int, rest[1:]))
+    if kind == "boxes":
+        return _boxes(rest[0], *map(int, rest[1:]))
     if kind == "voxels":
         return _large_cloud(inputs, int(rest[0]))
     return None if kind in ("map", "gemm") else _layer(kind, inputs, int(rest[0]))

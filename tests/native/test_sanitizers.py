@@ -12,6 +12,7 @@ from native_build import build_sanitized
         ("thread", "stress"),
         ("address,undefined", "stress"),
         ("address,undefined", "fuzz_attention"),
+        ("address,undefined", "fuzz_boxes"),
         ("address,undefined", "fuzz_coordinates"),
         ("address,undefined", "fuzz_handles"),
         ("address,undefined", "fuzz_lists"),

@@ -169,6 +169,17 @@ void BindPointJobs(py::module_& module) {
   // clang-format on
 }
 
+void BindBoxJobs(py::module_& module) {
+  using Boxes = Array<Cuboid>;
+  using Splits = std::vector<int64_t>;
+  py::class_<Boxes>(module, "Cuboids");
+  py::class_<BoxPairs>(module, "BoxPairs").def(py::init<FloatType, Boxes, Boxes, bool, bool>());
+  py::class_<Suppression>(module, "Suppression")
+      .def(py::init<FloatType, Boxes, const void*, Array<int32_t>, Splits, double, int64_t>());
+  py::class_<Containment>(module, "Containment")
+      .def(py::init<FloatType, const void*, Boxes, Splits, Splits>());
+}
+
 void BindBackend(py::module_& module) {
   Shared<Backend>(module, "Backend")
       .def_static("cpu", MakeCpu)
@@ -214,7 +225,14 @@ void BindBackend(py::module_& module) {
            })
       .def("convolve_continuously", &Backend::ConvolveContinuously)
       .def("continuous_filter_gradient", &Backend::ContinuousFilterGradient)
-      .def("continuous_edge_gradients", &Backend::ContinuousEdgeGradients);
+      .def("continuous_edge_gradients", &Backend::ContinuousEdgeGradients)
+      .def("checked_boxes", &Backend::CheckedBoxes)
+      .def("box_iou", &Backend::BoxIou)
+      .def("box_iou_backward", &Backend::BoxIouBackward)
+      .def("suppress_boxes", &Backend::SuppressBoxes)
+      .def("find_boxes", [](Backend& backend, const Containment& job, void* found) {
+        backend.FindBoxes(job, static_cast<int32_t*>(found));
+      });
 }
 
 void BindBenchmarkParts(py::module_& module) {
@@ -299,6 +317,7 @@ PYBIND11_MODULE(_kernels, module) {
   BindArray<double>(module, "Float64s", "float64");
   BindJobs(module);
   BindPointJobs(module);
+  BindBoxJobs(module);
   BindBackend(module);
   BindBenchmarkParts(module);
   BindGeometry(module);
