@@ -76,7 +76,7 @@ def test_a_box_drops_only_those_of_its_own_head(rng, model):
 def test_the_least_loss_gives_the_boxes_back(rng):
     """With heads out of the classes' order, and more proposals asked for than there are cells."""
     model, batch = detector(velocity=True, top_k=500), scenes(rng)
-    batch["boxes"][:, :2] = [[-2, 0.3], [0.1, 2.9], [3, 1], [-2, 0.3], [1, 1]]
+    batch["boxes"][:, :2] = [[-2, 0.3], [0.1, 2.7], [2.7, 1], [-2, 0.3], [1, 1]]
     maps = tf.nest.map_structure(tf.Variable, random_maps(rng, model))
 
     @tf.function

@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 import zoo
+from detectors import detector, scenes, varied
 from helpers import assert_close
 
 import tf_sparseconv as sc
@@ -103,6 +104,12 @@ def quantized():
     return sc.Model(inputs, L.Conv3DTranspose(16, 2, 2)(M.ConvBlock(16, 1)(L.MaxPooling3D()(x))))
 
 
+def stored_detector():
+    rng = np.random.default_rng(0)
+    model = varied(detector(velocity=True, max_voxels=50, width=1 / 32), rng)
+    return model, {key: x for key, x in scenes(rng).items() if key in ("positions", "features")}
+
+
 def models(rng):
     voxels = zoo.voxel_batch(rng)
     voxels["coordinates"][:, 1:] += 2
@@ -123,11 +130,14 @@ def models(rng):
         "ptv3": (M.PointTransformerV3(4, 3, **zoo.SMALL_TRANSFORMER), voxels),
         "sonata": (M.PointTransformerV3(4, 3, "sonata", **zoo.SMALL_TRANSFORMER), voxels),
         "quantized": (quantized(), voxels),
+        "detector": stored_detector(),
     }
 
 
 def results(model, batch):
     outputs = model(tf.nest.map_structure(tf.constant, batch))
+    if isinstance(model, M.CenterPoint):  # as it is served
+        outputs = {key: x for key, x in model.decode(outputs).items() if key != "row_splits"}
     outputs = outputs if isinstance(outputs, dict) else {"output": outputs}
     return {key: np.asarray(sc.features(value)) for key, value in outputs.items()}
 
@@ -142,7 +152,8 @@ def write(folder, *names):
         if (folder / f"{name}.keras").exists():
             raise FileExistsError(f"{folder} has {name} already, which must never be rewritten.")
         results(model, batch)  # builds it
-        for weight in model.weights:  # so that a weight that fails to load is noticed
+        # So that a weight that fails to load is noticed. The detector's are random already.
+        for weight in model.weights if name != "detector" else ():
             weight.assign(weight + rng.uniform(0.02, 0.1, weight.shape))
         if name == "quantized":
             model.quantize("int8")
@@ -153,6 +164,8 @@ def write(folder, *names):
             model.export(folder / name, verbose=False)
         if name in ("generative", "ptv3", "quantized"):
             sc.serving.export_onnx(model, folder / f"{name}.onnx")
+        if name == "detector":
+            sc.serving.export(model, folder / f"{name}.onnx")
 
 
 def check(folder):

@@ -51,8 +51,17 @@ def test_a_saved_model_does_too_with_raw_features_and_codes(rng, tmp_path):
 
     sc.serving.export(model, tmp_path, preprocess=preprocess, channels=2, codes=[10, 30, 11])
     raw = np.tile(cloud["features"] * 2, 2)
-    found = tf.saved_model.load(tmp_path).serve(cloud["positions"], raw)
-    assert_alike({"saved_model": [found]}, [expected])
+    served = tf.saved_model.load(tmp_path)
+    assert_alike({"saved_model": [served.serve(cloud["positions"], raw)]}, [expected])
+
+
+@pytest.mark.slow
+def test_the_maps_are_exported_without_the_training_batchs_boxes(rng, tmp_path):
+    model, batch = varied(detector(heads=None), rng), scenes(rng)
+    maps = model(batch)
+    model.export(tmp_path, verbose=False)
+    served, points = tf.saved_model.load(tmp_path), ("positions", "features", "batch_index")
+    assert_alike({"saved_model": served.serve({key: batch[key] for key in points})}, maps)
 
 
 def test_options_for_the_other_kind_of_model_are_refused(tmp_path):

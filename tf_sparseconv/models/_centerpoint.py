@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._arguments import integer, refuse_unknown, row_count, voxel_sizes
+from .._keras.private import sublayers
 from .._keras.step import Step, TakenLoss, announced, current_step
 from .._primitives.replicas import replica_count
 from .._tensors import PointTensor, SparseTensor
@@ -127,6 +128,12 @@ class CenterPoint(Model):
         self.dense_head.build(self.backbone_2d.compute_output_shape(None))
         self.trainable = self.trainable  # passes it on to the layers
         self.built = True
+        declared = {
+            "positions": tf.zeros([0, 3], tf.float64),
+            "features": tf.zeros([0, self.in_channels], self.variable_dtype),
+            "batch_index": tf.zeros([0], tf.int32),
+        }
+        self._input_types.add([declared], {})  # or an export would ask for the first batch's boxes
 
     @property
     def _grid(self) -> Grid:
@@ -294,8 +301,9 @@ class CenterPoint(Model):
         return proposals(heads, self._grid, self.top_k)
 
     def _traced_proposals(self) -> Callable[[Tensors], Tensors]:
-        """Only a graph is fused. Quantizing replaces the variables that an earlier one read."""
-        key = [id(each) for each in self.variables]
+        """Only a graph is fused. Quantizing, or loading a checkpoint, can outdate an earlier one."""
+        layers = sublayers(self, recursive=True)
+        key = [(each.dtype_policy.name, vars(each).get("epsilon")) for each in layers]
         if vars(self).get("_traced", (None,))[0] != key:
             specs = {
                 "positions": tf.TensorSpec([None, 3], tf.float64),

@@ -133,9 +133,6 @@ def _declared_inputs(model: keras.Model, voxel_size: Any) -> Mapping[str, Any]:
     if not model.built:
         raise ValueError("model: has no weights yet. Train it, or call it on a batch.")
     inputs = declared_inputs(model)
-    if isinstance(model, CenterPoint):
-        widths = {"positions": 3, "features": model.in_channels}
-        inputs = {key: tf.TensorSpec([None, width]) for key, width in widths.items()}
     if inputs is None:
         return {}
     if not isinstance(inputs, Mapping) or not {"coordinates", "positions"} & set(inputs):
