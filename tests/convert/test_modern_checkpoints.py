@@ -1,11 +1,13 @@
 """Checkpoints with more than convolutions and batch normalisation, and without a table."""
 
+import json
+
 import keras
 import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
-from helpers import ROOT, assert_close
+from helpers import DATA, ROOT, assert_close
 
 import tf_sparseconv as sc
 
@@ -204,6 +206,24 @@ def test_openpcdet_s_second_from_each_spconv(rng, axes):
         detector.set_weights([np.zeros_like(each) for each in detector.get_weights()])
         sc.convert.load(detector, state, names, source="openpcdet")
         assert_close(detector(x)[:, :, 0], expected, 2e-5)
+
+
+def test_the_residual_second_reads_what_centerpoint_reads(rng):
+    """tests/models/test_centerpoint_recorded.py holds that one to OpenPCDet's results."""
+    path = DATA.parent / "reference/detection/centerpoint_waymo.npz"
+    if not path.exists():
+        pytest.skip("the recorded networks are not present")
+    shapes = dict(json.loads(str(np.load(path)["params"]))["state_shapes"])
+    state = {key: rng.random(shape, np.float32) for key, shape in shapes.items()}
+    whole, second = (
+        M.CenterPoint(2, ["a", "b", "c"], (0, 0, 0, 16, 16, 40), 1),
+        M.SECOND(5, (16, 16, 40), residual=True),
+    )
+    sc.convert.load(whole, state, source="openpcdet")
+    from_spconv_1 = {k: np.moveaxis(x, 0, -1) if x.ndim == 5 else x for k, x in state.items()}
+    sc.convert.load(second, from_spconv_1, source="openpcdet")
+    for ours, wanted in zip(second.weights, whole.backbone_3d.weights, strict=True):
+        np.testing.assert_array_equal(ours, wanted)
 
 
 @pytest.mark.parametrize("layout", ["out,kernel,in", "kernel,in,out", "kernel,out,in"])

@@ -17,6 +17,7 @@ from ._kernel import SOURCES
 from ._names import find, joined, layers_by_path, modules, own_weights, within
 from ._parameters import (
     BATCH_NORMS,
+    DENSE,
     ON_SPCONV,
     OTHER_NORMS,
     Parameter,
@@ -24,7 +25,7 @@ from ._parameters import (
     parameters,
     spconv_filter,
 )
-from ._published import all_layers, entries_for, source_for, with_their_epsilons
+from ._published import all_layers, dense_in_pytorch, entries_for, source_for, with_their_epsilons
 from ._spconv import LAYOUTS, layout_of
 
 _TORCH_EPSILON = 1e-5
@@ -56,8 +57,8 @@ def load(
             such as "stem/conv", or `None` to leave the module out. A layer stands for all that it
             holds. A bare parameter goes to a weight, given in the same ways. You need no names if
             the modules are called as our layers or their attributes are, or for MinkowskiEngine's
-            MinkUNet, OpenPCDet's SECOND and Pointcept's Point Transformer V3, alone or within
-            your model.
+            MinkUNet, OpenPCDet's SECOND and CenterPoint, and Pointcept's Point Transformer V3,
+            alone or within your model.
         source: As in `kernel`, or `"pointcept"` or `"openpcdet"`.
         prefix: Reads only the names that start with this, and drops it from them. It may leave
             out "module.", and may start with the key of one of several dicts, such as "ema.".
@@ -140,18 +141,19 @@ def _assignments(
     ]
     used = [(name, x) for name, x in found if x and not all(id(w) in kept for w in x.weights)]
     skipped = [pair[0] for pair in found if pair not in used]
+    sources = dict.fromkeys(dense_in_pytorch(model), DENSE)
     layers_by_key = [(joined(name, "weight"), layer) for name, layer in used]
     layers_by_key += [(k, owners[id(w)]) for k, w in bare.items() if k.endswith("weight")]
     layout = layout or layout_of(
         [
             (expected, tuple(np.shape(state[key])))
             for key, layer in layers_by_key
-            if key in state and (expected := spconv_filter(layer, source))
+            if key in state and (expected := spconv_filter(layer, sources.get(layer, source)))
         ]
     )
     wanted = {k: bare_parameter(k, w, owners[id(w)], source, layout) for k, w in bare.items()}
     for name, layer in used:
-        for each in parameters(layer, source, layout, within(name, state)):
+        for each in parameters(layer, sources.get(layer, source), layout, within(name, state)):
             wanted[joined(name, each.name)] = each
     targets = [layer for _, layer in used]
     skipped += [key for key, each in wanted.items() if id(each.variable) in kept]

@@ -73,7 +73,7 @@ def _parts(
     if isinstance(layer, Residual) and not within("conv1.conv", keys):
         return _of_basic_block(layer, "bn" if within("bn1", keys) else "norm")
     table = table_for(layer, source)
-    if table and not any(within(each.name, keys) for each in sublayers(layer)):
+    if table and not any(x and within(x.replace("/", "."), keys) for x in table.values()):
         known = layers_by_path(layer)
         return [(module, None if path is None else known[path]) for module, path in table.items()]
     return [(_module_of(layer, each, keys), each) for each in sublayers(layer) if each.weights]

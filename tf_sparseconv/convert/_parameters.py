@@ -29,6 +29,8 @@ DENSE_CONVOLUTIONS = (
 )
 # Toolboxes whose convolutions are spconv's.
 ON_SPCONV = ("pointcept", "openpcdet")
+# The source of a sparse layer that takes the weights of one of OpenPCDet's dense ones.
+DENSE = "dense"
 
 
 class Parameter(NamedTuple):
@@ -64,6 +66,9 @@ def parameters(
         return _present([weight, Parameter(f"{inner('linear')}bias", layer.bias)])
     if isinstance(layer, DENSE_CONVOLUTIONS):
         weight = Parameter("weight", layer.kernel, functools.partial(_dense_filter, layer, source))
+        return _present([weight, Parameter("bias", layer.bias)])
+    if isinstance(layer, layers.Conv) and source == DENSE:
+        weight = Parameter("weight", layer.kernel, functools.partial(_from_dense, layer))
         return _present([weight, Parameter("bias", layer.bias)])
     if isinstance(layer, layers.Conv | layers.DepthwiseConv):
         name = "weight" if source in ("spconv", *ON_SPCONV) else "kernel"
@@ -140,6 +145,13 @@ def _dense_filter(layer: Any, source: str, weights: np.ndarray) -> np.ndarray:
     if hasattr(layer, "depth_multiplier") and moved.shape[-2] == 1:
         return moved.reshape(*moved.shape[:-2], -1, layer.depth_multiplier)
     return moved
+
+
+def _from_dense(layer: Any, weights: np.ndarray) -> np.ndarray:
+    """From `[out, in, y, x]` or, for a transposed convolution, from `[in, out, y, x]`."""
+    moved = weights.T.swapaxes(-1, -2) if isinstance(layer, layers.ConvTranspose) else weights.T
+    fits = moved.shape[:-2] == layer.kernel_size
+    return moved.reshape(-1, *moved.shape[-2:]) if fits else weights
 
 
 def _filter(layer: Any, source: str, layout: str, weights: np.ndarray) -> np.ndarray:

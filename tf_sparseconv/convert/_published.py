@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import keras
 
 from .._keras.private import sublayers
-from ..models import SECOND, MinkUNet, PointTransformerV3
+from ..models import SECOND, CenterPoint, MinkUNet, PointTransformerV3
 from ..models._blocks import Residual
 
 # For each of the authors' modules, the path of our layer, or None if we have no use for it.
@@ -24,7 +24,9 @@ def all_layers(model: keras.Layer) -> list[keras.Layer]:
 def source_for(model: keras.Layer, source: str) -> str:
     if isinstance(model, PointTransformerV3):  # whose layers have Pointcept's names
         return "pointcept"
-    return "openpcdet" if source == "spconv" and _holds_second(model) else source
+    if isinstance(model, CenterPoint):
+        return "openpcdet"
+    return "openpcdet" if source == "spconv" and _holds_openpcdet_s(model) else source
 
 
 def entries_for(model: keras.Layer, state: Mapping[str, Any], source: str) -> Mapping[str, Any]:
@@ -41,20 +43,29 @@ def table_for(layer: keras.Layer, source: str) -> Table | None:
     if isinstance(layer, MinkUNet) and source == "minkowski":
         return _minkunet(layer)
     if isinstance(layer, SECOND) and source == "openpcdet":
-        return _second()
+        return _second(layer.residual)
+    if isinstance(layer, CenterPoint) and source == "openpcdet":
+        return _centerpoint(layer)
     return None
+
+
+def dense_in_pytorch(model: keras.Layer) -> list[keras.Layer]:
+    """Our sparse layers that stand for the authors' dense ones."""
+    detectors = [each for each in all_layers(model) if isinstance(each, CenterPoint)]
+    parts = [part for each in detectors for part in (each.backbone_2d, each.dense_head)]
+    return [layer for part in parts for layer in all_layers(part)]
 
 
 def with_their_epsilons(model: keras.Layer, source: str) -> list[keras.Layer]:
     """The layers that must not get PyTorch's default. OpenPCDet's detectors mix two epsilons."""
-    if source == "openpcdet" and _holds_second(model):
+    if source == "openpcdet" and _holds_openpcdet_s(model):
         return all_layers(model)
     networks = (each for each in all_layers(model) if isinstance(each, PointTransformerV3))
     return [layer for each in networks for layer in all_layers(each)]
 
 
-def _holds_second(model: keras.Layer) -> bool:
-    return any(isinstance(each, SECOND) for each in all_layers(model))
+def _holds_openpcdet_s(model: keras.Layer) -> bool:
+    return any(isinstance(each, SECOND | CenterPoint) for each in all_layers(model))
 
 
 def _pointcept(model: PointTransformerV3, state: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,14 +96,34 @@ def _minkunet(model: MinkUNet) -> dict[str, str | None]:
     return names
 
 
-def _second() -> dict[str, str]:
-    """Those of OpenPCDet's `VoxelBackBone8x`."""
-    blocks = {"conv_input": "stem0", "conv1.0": "stem1", "conv_out": "down3"}
+def _sequential(module: str, block: str, first: int = 0) -> dict[str, str]:
+    """A convolution and its normalisation, from place `first` of one of PyTorch's sequences."""
+    return {f"{module}.{first}": f"{block}/conv", f"{module}.{first + 1}": f"{block}/norm"}
+
+
+def _second(residual: bool) -> dict[str, str]:
+    """Those of OpenPCDet's `VoxelBackBone8x` and `VoxelResBackBone8x`."""
+    names = _sequential("conv_input", "stem0") | _sequential("conv_out", "down3")
+    blocks = {f"conv1.{i}": f"stem{i + 1}" for i in range(1 + residual)}
     for level in range(3):
-        ours = f"down{level}", f"encoder{level}_0", f"encoder{level}_1"
-        blocks |= {f"conv{level + 2}.{index}": name for index, name in enumerate(ours)}
-    return {
-        f"{theirs}.{index}": f"{block}/{part}"
-        for theirs, block in blocks.items()
-        for index, part in enumerate(("conv", "norm"))
-    }
+        names |= _sequential(f"conv{level + 2}.0", f"down{level}")
+        blocks |= {f"conv{level + 2}.{i + 1}": f"encoder{level}_{i}" for i in range(2)}
+    for module, block in blocks.items():
+        names |= {module: block} if residual else _sequential(module, block)
+    return names
+
+
+def _centerpoint(model: CenterPoint) -> dict[str, str]:
+    names = {f"backbone_3d.{k}": f"backbone_3d/{v}" for k, v in _second(True).items()}
+    for level, chain in enumerate(model.backbone_2d.blocks):
+        names |= _sequential(f"backbone_2d.deblocks.{level}", f"backbone_2d/deblock{level}")
+        for i, block in enumerate(chain):  # a padding comes first, and a ReLU after each
+            module = f"backbone_2d.blocks.{level}"
+            names |= _sequential(module, f"backbone_2d/{block.name}", 1 + 3 * i)
+    names |= _sequential("dense_head.shared_conv", "dense_head/shared_conv")
+    for i, head in enumerate(model.dense_head.heads_list):
+        for name in head.branches:
+            module, branch = f"dense_head.heads_list.{i}.{name}", f"dense_head/{head.name}/{name}"
+            names |= _sequential(f"{module}.0", f"{branch}/hidden")
+            names[f"{module}.1"] = f"{branch}/out"
+    return names
