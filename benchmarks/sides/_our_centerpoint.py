@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import keras
 import numpy as np
 
 import tf_sparseconv as sc
@@ -11,7 +12,7 @@ from ..inputs import Inputs
 from ._tensorflow import Run
 
 
-def _model(inputs: Inputs) -> sc.models.CenterPoint:
+def _model(inputs: Inputs) -> keras.Model:
     caps = {"max_points": waymo.MAX_POINTS, "max_voxels": waymo.MAX_VOXELS, "top_k": waymo.TOP_K}
     model = sc.models.CenterPoint(2, waymo.CLASSES, waymo.POINT_RANGE, waymo.VOXEL_SIZE, **caps)
     sc.convert.load(model, waymo.state_dict(inputs), source="openpcdet")

@@ -106,7 +106,7 @@ def quantized():
 
 def stored_detector():
     rng = np.random.default_rng(0)
-    model = varied(detector(velocity=True, max_voxels=50, width=1 / 32), rng)
+    model = varied(detector(velocity=True, max_voxels=50, top_k=6), rng)
     return model, {key: x for key, x in scenes(rng).items() if key in ("positions", "features")}
 
 

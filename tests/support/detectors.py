@@ -29,12 +29,17 @@ def scenes(rng, points=(80, 50), boxes=(3, 2)):
 
 
 def varied(model, rng):
-    """With weights under which every cell differs, so that no two scores tie."""
+    """With random weights, and statistics under which the points still tell in the last layer."""
     for weight in model.weights:
         values = rng.uniform(-1, 1, weight.shape)
         if weight.name == "kernel":
-            values *= 2.4 / np.sqrt(np.prod(weight.shape[:-1]))
+            weight.assign(values / 2 / np.sqrt(np.prod(weight.shape[:-1])))
         else:
-            values = values / 4 + (weight.name in ("gamma", "moving_variance"))
-        weight.assign(values)
+            weight.assign(values / 4 + (weight.name != "bias"))
+    norms = {x: x.momentum for x in model._flatten_layers() if hasattr(x, "moving_mean")}
+    for norm in norms:
+        norm.momentum = 0.0
+    model(scenes(rng), training=True)
+    for norm, momentum in norms.items():
+        norm.momentum = momentum
     return model
