@@ -35,15 +35,16 @@ using Offsets = std::vector<int64_t>;  // [K, D], row-major
 std::shared_ptr<Manager> MakeManager(Backend& backend, const Input& coordinates,
                                      const Stride& stride, int64_t batch_size,
                                      bool merge_duplicates, const Output& rows);
+// Another manager with the same root, which is not sorted again.
+std::shared_ptr<Manager> WithoutMemo(Backend& backend, Manager& manager);
 int64_t BatchSize(const Manager& manager);
 // These two make the manager's set at `stride`, if it has none there yet.
 int64_t CountVoxels(Backend& backend, Manager& manager, const Stride& stride);
 void GetCoordinates(Backend& backend, Manager& manager, const Stride& stride,
                     const Output& coordinates);
-// Without a manager: the distinct floor(c / stride) * stride, sorted, and the row of each c in
-// them.
-void MergeCells(Backend& backend, const Input& coordinates, const Stride& stride,
-                const Output& voxels, const Output& rows);
+// The distinct floor(c / stride) * stride, sorted, the row of each c in them, and their manager.
+std::shared_ptr<Manager> MergeCells(Backend& backend, const Input& coordinates,
+                                    const Stride& stride, const Output& voxels, const Output& rows);
 // The row of each of `coordinates`, or -1.
 void FindRows(Backend& backend, Manager& manager, const Stride& stride, const Input& coordinates,
               const Output& rows);

@@ -54,9 +54,8 @@ Input Call::Next(const char* name) {
           shape, data};
 }
 
-int64_t Call::NextInteger(const char* name) {
-  const Input input = Next(name);
-  if (input.size() != 1) Refuse(name, "expected one integer.");
+int64_t AsInteger(const Input& input) {
+  if (input.size() != 1) Refuse(input.name, "expected one integer.");
   return *static_cast<const int64_t*>(input.data);
 }
 
@@ -67,13 +66,12 @@ double Call::NextNumber(const char* name) {
                                              : *static_cast<const float*>(input.data);
 }
 
-operations::Stride Call::NextStride() {
-  const Input input = Next("tensor_stride");
+operations::Stride AsStride(const Input& input) {
   const auto *const first = static_cast<const int64_t*>(input.data), *const end =
                                                                          first + input.size();
   const auto is_bad = [](int64_t step) { return step < 1 || step > kInt32Max; };
   if (input.size() < 2 || input.size() > 1 + kMaxRank || std::any_of(first, end, is_bad)) {
-    Refuse(input.name, "expected a 1, and then a positive int32 for each of 1 to 7 axes.");
+    Refuse("tensor_stride", "expected a 1, and then a positive int32 for each of 1 to 7 axes.");
   }
   return {first + 1, end};
 }

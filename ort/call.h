@@ -7,7 +7,7 @@
 #include "cc/cpu/backend.h"
 #include "cc/operations.h"
 #include "ort/api.h"
-#include "ort/tokens.h"
+#include "ort/kept.h"
 
 namespace tfsc::ort {
 
@@ -39,20 +39,27 @@ class NodeOutput final : public operations::Output {
   size_t index_;
 };
 
+int64_t AsInteger(const Input& input);
+// Files hold strides with a 1 in front, for the batch index.
+operations::Stride AsStride(const Input& input);
+
 class Call {
  public:
-  Call(const Api& api, Context* context, Backend& backend, MapKeeper& keeper)
-      : backend(backend), keeper(keeper), api_(api), context_(context) {}
+  Call(const Api& api, Context* context, Backend& backend, Kept& kept)
+      : backend(backend), kept(kept), api_(api), context_(context) {}
 
   Backend& backend;
-  MapKeeper& keeper;
+  Kept& kept;
 
   // Inputs are read in their order. Errors call each by `name`.
   Input Next(const char* name);
-  int64_t NextInteger(const char* name);
+  int64_t NextInteger(const char* name) { return AsInteger(Next(name)); }
   double NextNumber(const char* name);
-  // Files hold strides with a 1 in front, for the batch index.
-  operations::Stride NextStride();
+  operations::Stride NextStride() { return AsStride(Next("tensor_stride")); }
+
+  std::shared_ptr<Manager> ManagerOf(const Input& voxels, const operations::Stride& stride) {
+    return kept.sets.ManagerOf(backend, voxels, stride);
+  }
 
   NodeOutput Out(size_t index) const { return {api_, context_, index}; }
 

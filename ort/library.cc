@@ -3,6 +3,7 @@
 #include <deque>
 #include <stdexcept>
 #include <string>
+#include <thread>
 
 #include "cc/cpu/backend.h"
 #include "cc/cpu/block_pool.h"
@@ -68,14 +69,15 @@ struct Kernel {
       PooledAllocator allocator;
       RuntimeThreads pool(api, context);
       cpu::CpuBackend backend(allocator, pool);
-      Call call(api, context, backend, keeper);
+      kept.sets.Clear();
+      Call call(api, context, backend, kept);
       definition.run(call);
     });
   }
 
   const Api& api;
   const OpDefinition& definition;
-  MapKeeper keeper{};
+  Kept kept{};
 };
 
 struct Op : CustomOp {

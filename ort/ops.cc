@@ -2,16 +2,13 @@
 #include "ort/ops.h"
 
 #include <algorithm>
-#include <stdexcept>
+
+#include "ort/maps.h"
 
 namespace tfsc::ort {
 namespace {
 
 using namespace operations;
-
-std::shared_ptr<Manager> ManagerOf(Call& call, const Input& voxels, const Stride& stride) {
-  return MakeManager(call.backend, voxels, stride, -1, false, OwnedOutput(call.backend));
-}
 
 void Voxels(Call& call) {
   const Input coordinates = call.Next("coordinates");
@@ -19,51 +16,22 @@ void Voxels(Call& call) {
   const bool merge = call.NextInteger("merge");
   const auto manager = MakeManager(call.backend, coordinates, stride, -1, merge, call.Out(1));
   GetCoordinates(call.backend, *manager, stride, call.Out(0));
+  call.kept.sets.Keep(manager, stride);
 }
 
 void Coarsen(Call& call) {
   const Input coordinates = call.Next("coordinates");
-  MergeCells(call.backend, coordinates, call.NextStride(), call.Out(0), call.Out(1));
+  const Stride stride = call.NextStride();
+  call.kept.sets.Keep(MergeCells(call.backend, coordinates, stride, call.Out(0), call.Out(1)),
+                      stride);
 }
 
 void Find(Call& call) {
   const Input voxels = call.Next("coordinates"), queries = call.Next("coordinates");
   const Stride unit(std::clamp<int64_t>(voxels.rank() ? voxels.shape.back() - 1 : 1, 1, kMaxRank),
                     1);
-  FindRows(call.backend, *ManagerOf(call, voxels, unit), unit, queries, call.Out(0));
+  FindRows(call.backend, *call.ManagerOf(voxels, unit), unit, queries, call.Out(0));
 }
-
-// A token takes the place of the first of a map's five arrays. The others have no values.
-void GiveMap(Call& call, HeldMap held) {
-  void* const token = call.Out(0).Allocate(ElementType::kInt64, {1});
-  *static_cast<int64_t*>(token) = call.keeper.Keep(std::move(held));
-  for (size_t i = 1; i < 5; ++i) {
-    call.Out(i).Allocate(ElementType::kInt64, i == 3 ? Shape{0, 3} : Shape{0});
-  }
-}
-
-void KernelMap(Call& call) {
-  call.keeper.ReleaseLast();
-  const Input inputs = call.Next("coordinates"), outputs = call.Next("coordinates");
-  const Stride in_stride = call.NextStride(), out_stride = call.NextStride();
-  const Input given = call.Next("offsets");
-  const auto* const offsets = static_cast<const int64_t*>(given.data);
-  const bool is_one_set = inputs.data == outputs.data && inputs.shape == outputs.shape;
-  const auto in = ManagerOf(call, inputs, in_stride);
-  const auto out =
-      is_one_set && in_stride == out_stride ? in : ManagerOf(call, outputs, out_stride);
-  GiveMap(call, {MakeKernelMap(call.backend, *in, in_stride, *out, out_stride,
-                               {offsets, offsets + given.size()})});
-}
-
-void TableMap(Call& call) {
-  call.keeper.ReleaseLast();
-  const Input table = call.Next("rows");
-  const auto map = MakeTableMap(call.backend, table, call.NextInteger("inputs"));
-  GiveMap(call, {map, call.NextInteger("reverse") != 0});
-}
-
-HeldMap NextMap(Call& call) { return MapKeeper::Find(call.NextInteger("map")); }
 
 Ending NextEnding(Call& call) {
   const Input residual = call.Next("operands");
@@ -119,8 +87,8 @@ void Patches(Call& call) {
   const Ordering ordering{call.NextInteger("order"), call.NextInteger("depth"),
                           call.NextInteger("margin")};
   const int64_t size = call.NextInteger("patch_size");
-  const auto segments = MakePatches(call.backend, *ManagerOf(call, voxels, stride), stride,
-                                    ordering, size, call.NextInteger("shrink") != 0);
+  const auto segments = MakePatches(call.backend, *call.ManagerOf(voxels, stride), stride, ordering,
+                                    size, call.NextInteger("shrink") != 0);
   GetSegments(call.backend, *segments, call.Out(0), call.Out(1));
 }
 

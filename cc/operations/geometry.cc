@@ -13,6 +13,11 @@ std::shared_ptr<Manager> MakeManager(Backend& backend, const Input& coordinates,
   return made.manager;
 }
 
+std::shared_ptr<Manager> WithoutMemo(Backend& backend, Manager& manager) {
+  const auto root = manager.On(backend).Set(backend, manager.root().stride);
+  return std::make_shared<Manager>(backend.place(), root, manager.batch_size());
+}
+
 int64_t BatchSize(const Manager& manager) { return manager.batch_size(); }
 
 int64_t CountVoxels(Backend& backend, Manager& manager, const Stride& stride) {
@@ -26,15 +31,17 @@ void GetCoordinates(Backend& backend, Manager& manager, const Stride& stride,
                     set->coordinates.block());
 }
 
-void MergeCells(Backend& backend, const Input& coordinates, const Stride& stride,
-                const Output& voxels, const Output& rows) {
+std::shared_ptr<Manager> MergeCells(Backend& backend, const Input& coordinates,
+                                    const Stride& stride, const Output& voxels,
+                                    const Output& rows) {
   CheckStride(stride, stride.size());
   const Array<int32_t> given = Coordinates(backend, coordinates, stride.size());
-  backend.CheckCoordinates(given, Stride(stride.size(), 1));
+  const int64_t batch_size = backend.CheckCoordinates(given, Stride(stride.size(), 1));
   const MergedSet merged = backend.MakeSet(given, stride, RowOrder::kSorted);
   voxels.Share(backend, ElementType::kInt32, {merged.set->size, merged.set->columns()},
                merged.set->coordinates.block());
   Share(backend, merged.rows, rows);
+  return std::make_shared<Manager>(backend.place(), merged.set, batch_size);
 }
 
 void FindRows(Backend& backend, Manager& manager, const Stride& stride, const Input& coordinates,

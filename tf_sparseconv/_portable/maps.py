@@ -4,7 +4,7 @@ No runtime has a scatter that adds whole rows and is both safe among threads and
 rows are sorted by their number of pairs. The pairs of a run of equal rows then form a box, which
 one reduction sums.
 
-With our library, the first array holds only a token for a native map, and the others are empty.
+With our library, the arrays hold something else, as ort/maps.h says.
 """
 
 from collections.abc import Callable
