@@ -56,7 +56,7 @@ class Arrays(abc.ABC):
 
     @abc.abstractmethod
     def apply(self, function: str, *values: Array) -> Array:
-        """One of abs, erf, floor, log, round, sin, sqrt, softmax, maximum, minimum and matmul."""
+        """A function of `tf.math` that ONNX has too, such as sqrt or maximum; or matmul."""
 
     @abc.abstractmethod
     def reduce(self, how: str, value: Array, axis: int) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ class Manager:
     choices: Sequence["Manager"] = ()
     chosen: Array = None
     memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    coarser: dict[Stride, tuple[Array, Array]] = dataclasses.field(default_factory=dict)
 
     def remembered(self, key: Any, make: Any) -> Any:
         if key not in self.memo:
@@ -50,7 +52,13 @@ class Manager:
         """The voxels at a stride, and the one that holds each of the root's."""
         if stride == self.stride:
             return self.root, self.xp.range(self.xp.size(self.root))
-        return self.remembered(stride, lambda: sets.coarsen(self.xp, self.root, with_batch(stride)))
+        if stride not in self.coarser:
+            # The set that has the fewest voxels to sort.
+            finer = [each for each in self.coarser if not np.any(np.mod(stride, each))]
+            start, rows = self.coarser[max(finer, key=math.prod)] if finer else (self.root, None)
+            voxels, parents = sets.coarsen(self.xp, start, with_batch(stride))
+            self.coarser[stride] = voxels, self.xp.take(parents, rows) if finer else parents
+        return self.coarser[stride]
 
     def _of_the_chosen(self, stride: Stride) -> Array:
         xp, able = self.xp, {i: x for i, x in enumerate(self.choices) if x.has(stride)}

@@ -14,10 +14,10 @@ from tf2onnx.tfonnx import process_tf_graph
 
 from . import onnx_stock, rules
 from .frozen import Frozen, widened
-from .onnx_arrays import DOMAIN, OPSETS, OnnxArrays, element_type
+from .onnx_arrays import DOMAIN, OPSETS, OnnxArrays, described, element_type
 from .rewriting import Rewriter
 
-_IR_VERSION = 8  # the first with functions
+_IR_VERSION = 10  # the first in which a function can declare the ranks of its values
 
 
 def write(frozen: Frozen, signature: Sequence[Any], path: Path) -> None:
@@ -38,8 +38,10 @@ def write(frozen: Frozen, signature: Sequence[Any], path: Path) -> None:
     read = {name for node in nodes for name in _read_by(node)}
     weights = [each for each in (*stock.initializer, *xp.initializers) if each.name in read]
     ends = map(_described, (inputs_by_name, outputs_by_name))
+    made = {name for node in nodes for name in node.output}
+    declared = list({x.name: described(x) for x in xp.declared if x.name in made}.values())
     model = helper.make_model(
-        helper.make_graph(nodes, "model", *ends, weights),
+        helper.make_graph(nodes, "model", *ends, weights, value_info=declared),
         functions=[function for function, _ in xp.functions.values()],
         opset_imports=[helper.make_opsetid(*each) for each in OPSETS.items()],
         ir_version=_IR_VERSION,
@@ -58,11 +60,25 @@ def _converted(
     if not outputs:
         return onnx.GraphProto()
     options = {"input_names": inputs, "output_names": outputs, "opset": OPSETS[""]}
-    converted = process_tf_graph(graph, continue_on_error=True, **options).make_graph("")
+    draft = process_tf_graph(graph, continue_on_error=True, **options)
+    _make_axes_constant(draft)
+    converted = draft.make_graph("")
     for node in converted.node:
         if not onnx.defs.has(node.op_type, OPSETS[""], node.domain):
             frozen.refuse(node.name, f"its op {node.op_type} has no ONNX form")
     return converted
+
+
+def _make_axes_constant(draft: Any) -> None:
+    """tf2onnx casts or reshapes a reduction's axes, which hides the rank of its result."""
+    for node in [x for x in draft.get_nodes() if x.type.startswith("Reduce") and x.input[1:]]:
+        source = node.inputs[1]
+        while source.type in ("Cast", "Reshape"):
+            source = source.inputs[0]
+        if source.is_const():
+            values = source.get_tensor_value(as_list=False).astype("int64").ravel()
+            axes = draft.make_const(f"{node.name}/axes", values)
+            draft.replace_input(node, node.input[1], axes.output[0], 1)
 
 
 def _names(structure: Any, default: str) -> Iterator[str]:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .arrays import Array
+from .frozen import source_of
 from .onnx_arrays import OnnxArrays
 from .rewriting import Computed, Rewriter, Rule
 
@@ -13,14 +15,106 @@ def _floor_div(r: Rewriter, op: tf.Operation) -> Any:
     if not op.outputs[0].dtype.is_integer:
         return None
     left, right = map(r.array, op.inputs)
-    return [Computed(left // right if op.type == "FloorDiv" else left % right)]
+    return [Computed(left // right)]
+
+
+def _remainder(r: Rewriter, op: tf.Operation) -> Any:
+    xp, (left, right) = _onnx(r), map(r.array, op.inputs)
+    if op.type == "FloorMod" and left.dtype.is_integer:
+        return [Computed(left % right)]
+    rest = xp.node("Mod", left, right, fmod=1)
+    if op.type != "FloorMod":
+        return [Computed(rest)]
+    is_opposite = ((rest < 0) & (right > 0)) | ((rest > 0) & (right < 0))
+    return [Computed(xp.where(is_opposite, rest + right, rest))]
+
+
+def _log1p(r: Rewriter, op: tf.Operation) -> Any:
+    """The quotient undoes the rounding of `1 + x`."""
+    x = r.array(op.inputs[0])
+    near = x + 1
+    logarithm = r.xp.apply("log", near) * (x / (near - 1))
+    return [Computed(r.xp.where((near == 1) | (x == np.inf), x, logarithm))]
+
+
+def _expm1(r: Rewriter, op: tf.Operation) -> Any:
+    """The quotient undoes the rounding of `exp(x)`."""
+    xp, x = r.xp, r.array(op.inputs[0])
+    power = xp.apply("exp", x)
+    small = xp.where(power == 1, x, (power - 1) * (x / xp.apply("log", power)))
+    return [Computed(xp.where(xp.apply("abs", x) < 1, small, power - 1))]
+
+
+def _sign_bit(r: Rewriter, op: tf.Operation) -> Any:
+    """Keras's `signbit`, which its `argmax` uses, masks a float's bits. ONNX cannot show those."""
+    bits, mask = (source_of(each) for each in op.inputs)
+    if bits.op.type != "Bitcast" or not bits.op.inputs[0].dtype.is_floating:
+        return None
+    if not np.array_equal(r.constant(mask), bits.dtype.min):
+        return None
+    x = r.array(bits.op.inputs[0])
+    return [Computed(r.xp.where((x < 0) | ((x == 0) & (1 / x < 0)), bits.dtype.min, 0))]
+
+
+def _one_hot(r: Rewriter, op: tf.Operation) -> Any:
+    """ONNX counts a negative index from the end."""
+    (indices, depth), (on, off) = map(r.integers, op.inputs[:2]), map(r.array, op.inputs[2:])
+    xp, last = _onnx(r), indices.rank
+    is_hot = xp.node("Unsqueeze", indices, [-1]) == xp.range(depth)
+    if op.get_attr("axis") not in (-1, last):
+        is_hot = xp.transpose(is_hot, np.insert(range(last), op.get_attr("axis"), last).tolist())
+    return [Computed(_where(xp, is_hot, on, off))]
+
+
+def _extreme(r: Rewriter, op: tf.Operation) -> Any:
+    """As our own reductions do, it gives NaN where there is one."""
+    x, axes = r.array(op.inputs[0]), tf.get_static_value(op.inputs[1])
+    if axes is None or x.rank is None or not x.dtype.is_floating:
+        return None
+    for axis in sorted({int(each) % x.rank for each in np.ravel(axes)}, reverse=True):
+        x = r.xp.reduce(op.type.lower(), x, axis)
+        x = x[(*[slice(None)] * axis, None)] if op.get_attr("keep_dims") else x
+    return [Computed(x)]
+
+
+def _place_of_extreme(r: Rewriter, op: tf.Operation) -> Any:
+    """TensorFlow passes over NaN here, but ONNX Runtime stays on one that comes first."""
+    xp, x, axis = _onnx(r), r.array(op.inputs[0]), r.constant(op.inputs[1])
+    if axis is None or x.rank is None or not x.dtype.is_floating:
+        return None
+    worst = -np.inf if op.type == "ArgMax" else np.inf
+    x = xp.where(xp.node("IsNaN", x, dtype=tf.bool), worst, x)
+    settings = {"dtype": tf.int64, "rank": x.rank - 1, "axis": int(axis), "keepdims": 0}
+    return [Computed(xp.node(op.type, x, **settings))]
+
+
+def _cumprod(r: Rewriter, op: tf.Operation) -> Any:
+    """Each step doubles the number of factors. tf2onnx makes a loop, whose ranks are unknown."""
+    xp, x, axis = _onnx(r), r.array(op.inputs[0]), r.constant(op.inputs[1])
+    if axis is None or x.rank is None or not (length := op.inputs[0].shape[int(axis)]):
+        return None
+    axis, way = int(axis) % x.rank, -1 if op.get_attr("reverse") else 1
+
+    def shifted(values: Array, count: int) -> Array:
+        ends = [slice(count), slice(-count)] if way > 0 else [slice(count), slice(count, None)]
+        some, kept = (values[(*[slice(None)] * axis, each)] for each in ends)
+        ones = xp.zeros([xp.size(some, i) for i in range(x.rank)], x.dtype) + 1
+        return xp.concat([ones, kept][::way], axis)
+
+    products = shifted(x, 1) if op.get_attr("exclusive") else x
+    for step in range((length - 1).bit_length()):
+        products = products * shifted(products, 2**step)
+    return [Computed(products)]
+
+
+def _where(xp: OnnxArrays, condition: Array, yes: Array, no: Array) -> Array:
+    if yes.dtype == tf.bool:
+        return (condition & yes) | (~condition & no)
+    return xp.where(condition, yes, no)
 
 
 def _select(r: Rewriter, op: tf.Operation) -> Any:
-    condition, yes, no = map(r.array, op.inputs)
-    if yes.dtype == tf.bool:
-        return [Computed((condition & yes) | (~condition & no))]
-    return [Computed(r.xp.where(condition, yes, no))]
+    return [Computed(_where(_onnx(r), *map(r.array, op.inputs)))]
 
 
 def _div_no_nan(r: Rewriter, op: tf.Operation) -> Any:
@@ -46,8 +140,10 @@ def _reshape(r: Rewriter, op: tf.Operation) -> Any:
     """By default, ONNX takes a size of 0 to mean the old size."""
     if r.constant(op.inputs[1]) is not None:
         return None
-    shape = r.integers(op.inputs[1])
-    return [Computed(_onnx(r).node("Reshape", r.array(op.inputs[0]), shape, allowzero=1))]
+    operands, rank = (r.array(op.inputs[0]), r.integers(op.inputs[1])), op.outputs[0].shape.rank
+    result = _onnx(r).node("Reshape", *operands, rank=rank, allowzero=1)
+    _onnx(r).declared.append(result)
+    return [Computed(result)]
 
 
 def _by_segment(r: Rewriter, op: tf.Operation) -> Any:
@@ -63,14 +159,25 @@ def _by_segment(r: Rewriter, op: tf.Operation) -> Any:
 
 
 RULES: dict[str, Rule] = {
+    "ArgMax": _place_of_extreme,
+    "ArgMin": _place_of_extreme,
+    "BitwiseAnd": _sign_bit,
+    "Cumprod": _cumprod,
     "DivNoNan": _div_no_nan,
     "Erf": _error_function,
     "Erfc": _error_function,
+    "Expm1": _expm1,
     "FloorDiv": _floor_div,
-    "FloorMod": _floor_div,
+    "FloorMod": _remainder,
     "IsFinite": _is_finite,
+    "Log1p": _log1p,
+    "Max": _extreme,
+    "Min": _extreme,
+    "Mod": _remainder,
+    "OneHot": _one_hot,
     "Reshape": _reshape,
     "SelectV2": _select,
+    "TruncateMod": _remainder,
     "UnsortedSegmentMax": _by_segment,
     "UnsortedSegmentSum": _by_segment,
 }

@@ -1,5 +1,6 @@
 """The array functions as stock TensorFlow ops."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import Any
@@ -20,38 +21,49 @@ def _shape(sizes: Sequence[Array]) -> tf.Tensor:
     return tf.stack([_tensor(size) for size in sizes]) if sizes else tf.zeros([0], tf.int64)
 
 
+@functools.cache
+def _traced(operation: Operation, dtypes: tuple[tf.DType, ...]) -> Any:
+    """One function serves all calls, since a graph with a copy for each takes long to load."""
+
+    def body(*values: tf.Tensor) -> Any:
+        return operation.body(TensorFlowArrays(), *values)
+
+    body.__name__ = operation.name
+    function = tf.function(body, autograph=False, experimental_attributes={"_noinline": True})
+    with tf.init_scope():  # or it would keep the graph of its first caller alive
+        return function.get_concrete_function(*(tf.TensorSpec(None, each) for each in dtypes))
+
+
 class TensorFlowArrays(Arrays):
     def __init__(self) -> None:
-        self._functions: dict[tuple[Any, ...], Any] = {}
+        self._sizes: dict[tuple[Any, ...], tf.Tensor] = {}
         # By their values, because TensorFlow traces again, and then allows no new ones.
         self._variables: dict[tuple[Any, ...], tf.Variable] = {}
 
     def lift(self, value: tf.Tensor | np.ndarray) -> Array:
         """Weights become variables. TensorFlow copies constants many times as it loads a graph."""
         if isinstance(value, np.ndarray) and value.nbytes > 1024:
-            key = value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
-            if key not in self._variables:
-                with tf.init_scope():
-                    self._variables[key] = tf.Variable(value, trainable=False)
-            return self._variables[key].value()
+            return self._variable(value)
         return tf.convert_to_tensor(value)
+
+    def _variable(self, value: np.ndarray) -> tf.Tensor:
+        key = value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+        if key not in self._variables:
+            with tf.init_scope():
+                self._variables[key] = tf.Variable(value, trainable=False)
+        return self._variables[key].value()
 
     def lower(self, value: Array, like: tf.Tensor) -> tf.Tensor:
         return tf.ensure_shape(tf.cast(value, like.dtype), like.shape)
 
     def call(self, operation: Operation, arguments: Sequence[Array]) -> Any:
-        """One function serves all calls. Inlined, a network's graph takes minutes to load."""
+        """Constants go as variables, or TensorFlow would optimise a copy for each call."""
         tensors = [_tensor(each) for each in arguments]
-        if (key := (operation.name, *(each.dtype for each in tensors))) not in self._functions:
-
-            def body(*values: tf.Tensor) -> Any:
-                return operation.body(self, *values)
-
-            body.__name__ = operation.name
-            signature = [tf.TensorSpec(None, each.dtype) for each in tensors]
-            options = {"autograph": False, "experimental_attributes": {"_noinline": True}}
-            self._functions[key] = tf.function(body, signature, **options)
-        return self._functions[key](*tensors)
+        tensors = [
+            self._variable(np.asarray(tf.get_static_value(x))) if x.op.type == "Const" else x
+            for x in tensors
+        ]
+        return _traced(operation, tuple(each.dtype for each in tensors))(*tensors)
 
     def checked(self, value: Array, condition: Array, message: str) -> Array:
         check = tf.raw_ops.Assert(condition=tf.reduce_all(condition), data=[message])
@@ -89,7 +101,10 @@ class TensorFlowArrays(Arrays):
         return tf.cast(value, dtype)
 
     def size(self, value: Array, axis: int = 0) -> Array:
-        return tf.shape(value, tf.int64)[axis]
+        key = tf.compat.v1.get_default_graph(), (value := _tensor(value)).ref(), axis
+        if key not in self._sizes:
+            self._sizes[key] = tf.gather(tf.shape(value, tf.int64), axis)
+        return self._sizes[key]
 
     def reshape(self, value: Array, sizes: Sequence[Array]) -> Array:
         return tf.reshape(value, _shape(sizes))
