@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from detectors import CLASSES, RANGE, VOXEL, detector, scenes, varied
+from detectors import CLASSES, RANGE, VOXEL, detector, randomized, scenes, varied
 from helpers import BAD_INPUT, assert_close
 
 import tf_sparseconv as sc
@@ -23,12 +23,11 @@ def assert_same(found, expected, tolerance=1e-5):
 
 
 def random_maps(rng, model, clouds=2):
-    widths = [
-        {k: x.out.filters for k, x in h.branches.items()} for h in model.dense_head.heads_list
-    ]
-    return tf.nest.map_structure(
-        lambda width: tf.constant(rng.normal(size=(clouds, 7, 4, width)), tf.float32), widths
-    )
+    return {
+        f"head{i}.{name}": tf.constant(rng.normal(size=(clouds, 7, 4, x.out.filters)), tf.float32)
+        for i, head in enumerate(model.dense_head.heads_list)
+        for name, x in head.branches.items()
+    }
 
 
 def test_the_residual_backbone_is_seconds(rng, model):
@@ -106,9 +105,9 @@ def loss_and_gradients(model, batch, maps):
 def test_an_unknown_velocity_costs_nothing(rng, model):
     batch, maps = scenes(rng), random_maps(rng, model)
     batch["boxes"][:, 7:] = np.nan
-    without = [{key: each[key] for key in each if key != "vel"} for each in maps]
+    without = {key: maps[key] for key in maps if not key.endswith("vel")}
     loss, gradients = loss_and_gradients(model, batch, maps)
-    assert not any(np.any(each.pop("vel")) for each in gradients)
+    assert not any(np.any(gradients.pop(f"head{i}.vel")) for i in range(2))
     assert_same((loss, gradients), loss_and_gradients(detector(), batch, without))
 
 
@@ -147,9 +146,12 @@ def test_training_resumes_to_the_bit(rng, tmp_path):
     assert_same(loaded.get_weights(), model.get_weights(), 0)
 
 
-@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
-def test_mixed_precision(rng, model, policy):
-    batch, halved = scenes(rng), detector(velocity=True, dtype=policy)
+@pytest.mark.parametrize(
+    "policy", [pytest.param("mixed_float16", marks=pytest.mark.slow), "mixed_bfloat16"]
+)
+def test_mixed_precision(rng, policy):
+    model, halved = randomized(detector(heads=None), rng), detector(heads=None, dtype=policy)
+    batch = scenes(rng)
     halved.set_weights(model.get_weights())
     maps = halved(batch)
     assert halved.backbone_3d(halved.voxelize(batch)).dtype == policy.removeprefix("mixed_")
@@ -162,10 +164,10 @@ def test_mixed_precision(rng, model, policy):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(stays in float|quantize)")
 def test_int8(rng, tmp_path):
-    model, batch = varied(detector(width=1 / 4, center_range=EVERYWHERE), rng), scenes(rng)
+    model, batch = randomized(detector(width=1 / 4, heads=None), rng), scenes(rng)
     maps, before = model(batch), model.detect(batch, 0.0, None)
     model.quantize("int8")
-    assert model.backbone_2d.blocks[1][3].conv.kernel.dtype == "int8"
+    assert model.backbone_2d.blocks[9].conv.kernel.dtype == "int8"
     assert_same(model(batch), maps, 5e-2)
     after = model.detect(batch, 0.0, None)
     assert not np.array_equal(after["scores"], before["scores"])

@@ -40,10 +40,8 @@ def as_ours(maps):
 
 def maps_of(case, params, prefix=""):
     names = "center", "center_z", "dim", "rot", *["vel"] * params["velocity"], "hm"
-    return [
-        {name: tf.constant(as_ours(case[f"{prefix}head{i}.{name}"])) for name in names}
-        for i in range(len(params["heads"]))
-    ]
+    keys = [f"head{i}.{name}" for i in range(len(params["heads"])) for name in names]
+    return {key: tf.constant(as_ours(case[prefix + key])) for key in keys}
 
 
 @pytest.mark.parametrize("path", TARGETS, ids=lambda path: path.stem)

@@ -61,7 +61,7 @@ def test_the_maps_are_exported_without_the_training_batchs_boxes(rng, tmp_path):
     maps = model(batch)
     model.export(tmp_path, verbose=False)
     served, points = tf.saved_model.load(tmp_path), ("positions", "features", "batch_index")
-    assert_alike({"saved_model": served.serve({key: batch[key] for key in points})}, maps)
+    assert_alike({"saved_model": [served.serve({key: batch[key] for key in points})]}, [maps])
 
 
 def test_options_for_the_other_kind_of_model_are_refused(tmp_path):

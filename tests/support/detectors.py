@@ -28,14 +28,21 @@ def scenes(rng, points=(80, 50), boxes=(3, 2)):
     }
 
 
-def varied(model, rng):
-    """With random weights, and statistics under which the points still tell in the last layer."""
+def randomized(model, rng):
     for weight in model.weights:
         values = rng.uniform(-1, 1, weight.shape)
         if weight.name == "kernel":
-            weight.assign(values / 2 / np.sqrt(np.prod(weight.shape[:-1])))
+            weight.assign(values * 2.4 / np.sqrt(np.prod(weight.shape[:-1])))
         else:
-            weight.assign(values / 4 + (weight.name != "bias"))
+            weight.assign(
+                values / 4 + {"bias": 0, "moving_mean": 0, "beta": 0.3}.get(weight.name, 1)
+            )
+    return model
+
+
+def varied(model, rng):
+    """Also with statistics under which every point tells in the last layer, as does rounding."""
+    randomized(model, rng)
     norms = {x: x.momentum for x in model._flatten_layers() if hasattr(x, "moving_mean")}
     for norm in norms:
         norm.momentum = 0.0

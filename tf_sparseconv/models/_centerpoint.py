@@ -23,10 +23,11 @@ from .._trainer.loss_log import logged_loss
 from ..data._caps import grid_shape, in_range, within_caps
 from ..data._elements import class_names
 from ..layers._base import register
-from ._centerpoint_decoding import HeadOutput, Tensors, detections, proposals
+from ..layers._inputs import _part
+from ._centerpoint_decoding import HeadOutput, Tensors, detections, proposals, row_splits
 from ._centerpoint_layers import Backbone2D, Backbone3D, DenseHead, every_cell
 from ._centerpoint_targets import BRANCHES, Grid, losses, near, targets
-from ._detector_batches import Batch, cloud_count, points_of, true_boxes
+from ._detector_batches import Batch, Boxes, cloud_count, points_of, true_boxes
 from ._second import LEAST_HEIGHT
 
 _STRIDE = 8  # voxels along a cell of the map
@@ -39,7 +40,7 @@ class CenterPoint(Model):
 
     A batch is the dict of `sc.PointInput`. For training it also has `"boxes"`, `"box_labels"` and
     `"box_row_splits"`, as `sc.data.batch` gives them. Calling the model gives a dict of maps
-    `[clouds, x, y, channels]` for each head. Each argument is also an attribute.
+    `[clouds, x, y, channels]`, with keys such as `"head0.hm"`. Each argument is also an attribute.
 
     Args:
         in_channels: The number of features, which may be 0. The model puts x, y and z before them.
@@ -90,7 +91,8 @@ class CenterPoint(Model):
         super().__init__(dtype=policy, **kwargs)
         self.autocast = False  # the voxels' means are taken first
         self._layer_policy = policy.name
-        self._scoring = types.SimpleNamespace(metrics=[])  # Keras would log them in training too
+        # Keras would log these metrics in training too, and a SavedModel would hold this graph.
+        self._untracked = types.SimpleNamespace(metrics=[], key=None, graph=None)
 
         self.in_channels = integer(in_channels, "in_channels", 0)
         self.classes = class_names(classes)
@@ -144,10 +146,19 @@ class CenterPoint(Model):
         config = {name: getattr(self, name) for name in ("name", "trainable", *_SETTINGS)}
         return {**config, "dtype": self._layer_policy}
 
-    def call(self, inputs: Batch, training: bool | None = None) -> list[Tensors]:
+    def call(self, inputs: Batch, training: bool | None = None) -> Tensors:
         heads = self.dense_head(self._birds_eye(inputs, training), training=training)
-        sides = self.backbone_3d.sides
-        return [{k: tf.reshape(x, [-1, *sides, x.shape[1]]) for k, x in h.items()} for h in heads]
+        return {
+            f"head{i}.{name}": tf.reshape(rows, [-1, *self.backbone_3d.sides, rows.shape[1]])
+            for i, head in enumerate(heads)
+            for name, rows in head.items()
+        }
+
+    def _by_head(self, maps: Mapping[str, Any]) -> list[Tensors]:
+        return [
+            {name: _part(maps, f"head{i}.{name}") for name in head.branches}
+            for i, head in enumerate(self.dense_head.heads_list)
+        ]
 
     def _birds_eye(self, batch: Batch, training: bool | None) -> SparseTensor:
         occupied = self.backbone_3d(self.voxelize(batch), training=training)
@@ -170,6 +181,9 @@ class CenterPoint(Model):
     def _points_of(self, batch: Batch) -> Tensors:
         return points_of(batch, self.in_channels, self.variable_dtype)
 
+    def _true_boxes(self, batch: Batch) -> Boxes:
+        return true_boxes(batch, 9 if self.velocity else 7, len(self.classes))
+
     def _kept(self, kept: tf.Tensor, *parts: tf.Tensor) -> PointTensor:
         rows = tf.where(kept)[:, 0]
         features, positions, items = (tf.gather(each, rows) for each in parts)
@@ -185,13 +199,13 @@ class CenterPoint(Model):
         if not all(isinstance(each, keras.Metric) for each in given):
             raise TypeError(f"metrics: expected ones such as sc.metrics.BoxAP, but got {metrics}.")
         super().compile(optimizer, **kwargs)
-        self._scoring.metrics = given
+        self._untracked.metrics = given
 
     def get_compile_config(self) -> dict[str, Any] | None:
         config = super().get_compile_config()
         return config and {
             **config,
-            "metrics": keras.saving.serialize_keras_object(self._scoring.metrics),
+            "metrics": keras.saving.serialize_keras_object(self._untracked.metrics),
         }
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -204,16 +218,20 @@ class CenterPoint(Model):
         with announced(Step()) as step:
             maps = self(batch, training=False)
             logged_loss(self, step, batch, None, maps, None)
-        logs = self.get_metrics_result()
-        for metric in self._scoring.metrics:
-            metric.update_state(batch, self.decode(maps))
+        if not self._untracked.metrics:
+            return self.get_metrics_result()
+        logs, found, boxes = self.get_metrics_result(), self.decode(maps), self._true_boxes(batch)
+        splits = row_splits(boxes.items, cloud_count(batch))  # which a batch may lack
+        truth = {"boxes": boxes.values, "box_labels": boxes.labels, "box_row_splits": splits}
+        for metric in self._untracked.metrics:
+            metric.update_state(truth, found)
             result = metric.result()
             logs |= result if isinstance(result, dict) else {metric.name: result}
         return logs
 
     def reset_metrics(self) -> None:
         super().reset_metrics()
-        for metric in self._scoring.metrics:
+        for metric in self._untracked.metrics:
             metric.reset_state()
 
     def compute_loss(
@@ -225,14 +243,10 @@ class CenterPoint(Model):
         training: bool = True,
     ) -> tf.Tensor:
         """The loss of the maps `y_pred` on the boxes in `x`, and any layer's penalty."""
-        boxes, clouds, grid = (
-            true_boxes(x, 7 + 2 * self.velocity, len(self.classes)),
-            cloud_count(x),
-            self._grid,
-        )
+        boxes, clouds, grid = self._true_boxes(x), cloud_count(x), self._grid
         boxes = boxes.where(near(boxes.values, grid))
         parts = [penalty / replica_count() for penalty in self.losses]
-        for names, maps in zip(self.heads, y_pred, strict=True):
+        for names, maps in zip(self.heads, self._by_head(y_pred), strict=True):
             places = [names.index(name) if name in names else -1 for name in (None, *self.classes)]
             own = tf.gather(tf.constant(places, tf.int64), boxes.labels + 1)
             served = boxes._replace(labels=own).where(own >= 0)
@@ -264,7 +278,7 @@ class CenterPoint(Model):
 
     def decode(
         self,
-        maps: Sequence[Mapping[str, Any]],
+        maps: Mapping[str, Any],
         score_threshold: float = 0.1,
         nms_threshold: float | None = 0.7,
     ) -> Tensors:
@@ -276,9 +290,9 @@ class CenterPoint(Model):
 
         heads = [
             HeadOutput(head["hm"], labels, functools.partial(codes_at, head))
-            for head, labels in zip(maps, self._labels_by_head(), strict=True)
+            for head, labels in zip(self._by_head(maps), self._labels_by_head(), strict=True)
         ]
-        return detections(proposals(heads, grid, self.top_k), row_count(maps[0]["hm"]), *limits)
+        return detections(proposals(heads, grid, self.top_k), row_count(heads[0].logits), *limits)
 
     def _limits(self, least: float, most: float | None) -> tuple[Any, float, float | None]:
         most = None if most is None else _number(most, "nms_threshold", most=1)
@@ -304,16 +318,16 @@ class CenterPoint(Model):
         """Only a graph is fused. Quantizing, or loading a checkpoint, can outdate an earlier one."""
         layers = sublayers(self, recursive=True)
         key = [(each.dtype_policy.name, vars(each).get("epsilon")) for each in layers]
-        if vars(self).get("_traced", (None,))[0] != key:
+        if self._untracked.key != key:
             specs = {
                 "positions": tf.TensorSpec([None, 3], tf.float64),
                 "features": tf.TensorSpec([None, self.in_channels], self.variable_dtype),
                 "batch_index": tf.TensorSpec([None], tf.int64),
                 "row_lengths": tf.TensorSpec([None]),
             }
-            traced = tf.function(self._proposals, [specs], autograph=False)
-            vars(self)["_traced"] = key, traced.__call__  # out of a SavedModel's sight
-        return self._traced[1]
+            self._untracked.graph = tf.function(self._proposals, [specs], autograph=False)
+            self._untracked.key = key
+        return self._untracked.graph
 
 
 _SETTINGS = tuple(inspect.signature(CenterPoint.__init__).parameters)[1:-2]

@@ -72,14 +72,14 @@ def detections(
     kept &= tf.reduce_all(tf.math.is_finite(boxes), axis=1)  # a size can overflow
     found = _rows_of(found, tf.where(kept)[:, 0])
     if nms_threshold is not None:
-        groups = {"row_splits": _splits(found["items"], clouds), "classes": found["heads"]}
+        groups = {"row_splits": row_splits(found["items"], clouds), "classes": found["heads"]}
         rows = ops.box_nms(found["boxes"], found["scores"], nms_threshold, **groups)
         found = _rows_of(found, tf.cast(rows, tf.int64))
     return {
         "boxes": found["boxes"],
         "scores": found["scores"],
         "labels": tf.cast(found["labels"], tf.int32),
-        "row_splits": _splits(found["items"], clouds),
+        "row_splits": row_splits(found["items"], clouds),
     }
 
 
@@ -87,5 +87,5 @@ def _rows_of(arrays: Tensors, rows: tf.Tensor) -> Tensors:
     return {key: tf.gather(each, rows) for key, each in arrays.items()}
 
 
-def _splits(items: tf.Tensor, clouds: tf.Tensor) -> tf.Tensor:
+def row_splits(items: tf.Tensor, clouds: tf.Tensor) -> tf.Tensor:
     return tf.cumsum(tf.math.unsorted_segment_sum(tf.ones_like(items), items + 1, clouds + 1))

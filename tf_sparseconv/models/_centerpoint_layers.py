@@ -4,7 +4,7 @@ The map is a sparse tensor that has every cell. So its layers skip the zeros tha
 fuse, repeat to the bit, and run in int8, none of which stock convolutions do.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -74,27 +74,29 @@ class Backbone2D(Layer):
         super().__init__(**kwargs)
         *levels, upsampled = scaled([*_LEVELS, _UPSAMPLED], width)
         options = {"rank": 2, "momentum": 0.99, "epsilon": 1e-3, "dtype": self.dtype_policy}
-        self.blocks = [
-            [
-                ConvBlock(filters, 3, 1 if i else 2**level, 1, name=f"block{level}_{i}", **options)
-                for i in range(_CONVS_PER_LEVEL)
-            ]
+        self.blocks = [  # flat, because older versions of Keras do not save a list of lists
+            ConvBlock(filters, 3, 1 if i else 2**level, 1, name=f"block{level}_{i}", **options)
             for level, filters in enumerate(levels)
+            for i in range(_CONVS_PER_LEVEL)
         ]
         self.deblocks = [
             ConvBlock(upsampled, 2**i, 2**i, 0, transposed=True, name=f"deblock{i}", **options)
             for i in range(len(levels))
         ]
 
+    def _levels(self) -> Iterator[tuple[list[ConvBlock], ConvBlock]]:
+        for i, deblock in enumerate(self.deblocks):
+            yield self.blocks[i * _CONVS_PER_LEVEL : (i + 1) * _CONVS_PER_LEVEL], deblock
+
     def build(self, input_shape: Shape) -> None:
         shape = input_shape[0]
-        for chain, deblock in zip(self.blocks, self.deblocks, strict=True):
+        for chain, deblock in self._levels():
             shape = _built(chain, shape)
             deblock.build(shape)
 
     def call(self, inputs: Any, training: bool | None = None) -> SparseTensor:
         x, levels = inputs, []
-        for chain, deblock in zip(self.blocks, self.deblocks, strict=True):
+        for chain, deblock in self._levels():
             for block in chain:
                 x = block(x, training=training)
             levels.append(deblock(x, training=training))
