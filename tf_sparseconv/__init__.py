@@ -7,7 +7,20 @@ from pkgutil import extend_path as _extend_path
 __path__ = _extend_path(__path__, __name__)
 
 from . import _library  # noqa: F401, I001  (first, because it checks the installation)
-from . import convert, data, distribute, io, layers, losses, models, nn, offsets, ops, serving
+from . import (
+    convert,
+    data,
+    distribute,
+    io,
+    layers,
+    losses,
+    metrics,
+    models,
+    nn,
+    offsets,
+    ops,
+    serving,
+)
 from ._guards import install as _install_guards
 from ._predict_points import predict_points
 from ._tensors import (
@@ -47,6 +60,7 @@ __all__ = [
     "io",
     "layers",
     "losses",
+    "metrics",
     "models",
     "nn",
     "offsets",

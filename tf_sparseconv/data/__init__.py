@@ -6,6 +6,7 @@ from ._collate import collate
 from ._kitti import read_kitti
 from ._label_maps import SEMANTIC_KITTI_CLASSES
 from ._mix import mix
+from ._paste import paste_objects
 from ._prebuild import prebuild_maps
 from ._quantize import Quantized, quantize
 from ._read_clouds import read_clouds
@@ -19,6 +20,7 @@ __all__ = [
     "collate",
     "crop",
     "mix",
+    "paste_objects",
     "prebuild_maps",
     "quantize",
     "read_clouds",
