@@ -72,7 +72,7 @@ def main() -> None:
     model.compile(keras.optimizers.AdamW(rate), loss)
     model.fit(training_batches(training, arguments.batch_size), steps_per_epoch=arguments.steps)
     if arguments.output:
-        model.compile()  # so that the file opens without this program's loss
+        model.compile(None)  # so that the file opens without this program's loss
         model.save(arguments.output)
 
     ious = ious_of_points(model, test, arguments.views)

@@ -47,7 +47,7 @@ def predict_points(
     places, rows = places[known].astype(np.float64), rows[known].astype(np.float64)
     copies = [np.flatnonzero(_holds(rows, axis)) for axis in places.T[:2]]
 
-    total = 0.0
+    total: Any = 0.0
     for angle in np.arange(views) * 2 * np.pi / views:
         turned, channels = places.copy(), rows.copy()
         if angle:
@@ -58,7 +58,7 @@ def predict_points(
             for pair in pairs:
                 channels[:, pair] = rows[:, pair] @ turn
         total = total + _of_view(model, turned, channels, voxel_size)
-    result = np.full((len(known), np.shape(total)[1]), np.nan, np.float32)
+    result = np.full((len(known), total.shape[1]), np.nan, np.float32)
     result[known] = total / views
     return result
 
@@ -79,7 +79,7 @@ def _of_view(model: keras.Model, places: np.ndarray, rows: np.ndarray, size: Any
         batch = {"features": rows, "positions": places, "batch_index": items}
     else:
         voxels = quantize(places, size, rows)
-        batch = collate([voxels.coordinates], [voxels.features], row_lengths=True)
+        batch = collate([voxels.coordinates], [np.asarray(voxels.features)], row_lengths=True)
         inverse = voxels.inverse
     batch = {key: part for key, part in batch.items() if key != "row_lengths" or key in declared}
     scores, count = model.predict_on_batch(batch), len(batch["features"])

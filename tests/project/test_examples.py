@@ -38,7 +38,7 @@ def test_an_example_learns(name, tmp_path, monkeypatch, capsys):
 def test_every_example_is_run():
     """`fluid` needs published weights, and is run by the tests of its layer."""
     found = {path.stem for path in ROOT.glob("examples/[a-z]*.py")}
-    assert found == {*LEARNT, "aerial_transformer", "fluid"}
+    assert found == {*LEARNT, "aerial_transformer", "detection", "fluid", "semantickitti"}
 
 
 @pytest.mark.slow
