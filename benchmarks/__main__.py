@@ -39,7 +39,7 @@ LAYERS = (
     "devoxelize-linear",
 )
 ATTENTION = ("attention forward", "attention forward+backward")
-POINTS = ("points radius", "points nearest", "points forward", "points forward+backward")
+POINTS = [f"points {x}" for x in ("radius", "nearest", "farthest", "forward", "forward+backward")]
 NETWORKS = ("MinkUNet18-inference", "MinkUNet18-training")
 TRANSFORMERS = ("PTv3-inference", "PTv3-training")
 SCALINGS = {  # each suite's cases, with the smaller of their two sizes

@@ -10,6 +10,7 @@ import numpy as np
 
 CLASSES = 20
 RADIUS, NEAREST = 0.2, 16  # of the searches among points; the radius is in metres
+SAMPLES = 4096  # of farthest-point sampling
 
 
 def unet_widths(factor: float = 1.0) -> tuple[int, list[int], list[int]]:

@@ -254,6 +254,21 @@ void AttendGradient(Backend& backend, const SegmentAttention& attention, const I
                     const Input& log_sums, const Input& output_gradient,
                     const Output& qkv_gradient);
 
+// The same, where each range of queries reads its own range of other rows. Without any it gets 0.
+struct CrossAttention {
+  Input query;      // [N, heads * width]
+  Input key_value;  // [M, 2 * heads * width]
+  Input row_splits, key_row_splits;
+  int64_t heads;
+  std::optional<double> scale;
+};
+
+void Attend(Backend& backend, const CrossAttention& attention, const Output& output,
+            const Output& log_sums);
+void AttendGradient(Backend& backend, const CrossAttention& attention, const Input& output,
+                    const Input& log_sums, const Input& output_gradient,
+                    const Output& query_gradient, const Output& key_value_gradient);
+
 // Neighbour lists as users give them. docs/neighbor-lists.md has the formulas.
 
 struct ListConvolution {
@@ -307,6 +322,9 @@ struct FoundLists {
 void SearchRadius(Backend& backend, const PointSearch& search, const Radii& radii,
                   const FoundLists& found);
 void SearchNearest(Backend& backend, const PointSearch& search, int64_t k, const FoundLists& found);
+// Up to `count` int32 rows of each cloud: its first, and then each time the farthest from those.
+void FarthestPoints(Backend& backend, const Input& positions, int64_t count,
+                    const Input& row_splits, const Output& rows);
 
 // The pairs of a map from MakeListMap, in space. All four tensors are float64.
 struct PairPlaces {

@@ -95,31 +95,56 @@ TFSC_REGISTER_KERNEL_WITH("TfscSegments", .HostMemory("rows"), SegmentsOp);
       .Input("scale: double")     \
       .TFSC_FLOAT_ATTRS.Attr("heads: int >= 1")
 
-struct SegmentAttentionOp : Op {
+#define TFSC_CROSS_ATTENTION_ARGUMENTS \
+  Input("query: T")                    \
+      .Input("key_value: T")           \
+      .Input("row_splits: int64")      \
+      .Input("key_row_splits: int64")  \
+      .Input("scale: double")          \
+      .TFSC_FLOAT_ATTRS.Attr("heads: int >= 1")
+#define TFSC_ATTENTION_RESULTS Input("output: T").Input("log_sums: W").Input("output_gradient: T")
+
+struct AnyAttentionOp : Op {
   int64_t heads = Attr<int64_t>("heads");
 
-  operations::SegmentAttention Arguments(const Call& call) const {
+  static std::optional<double> Scale(const Call& call) {
     const std::vector<double> scale = call.HostVector("scale");
     if (scale.size() > 1) Refuse("scale: expected one number, but got ", scale.size(), ".");
-    return {call.Get<Segments>("segments"), call.In("qkv"), heads,
-            scale.empty() ? std::nullopt : std::optional(scale[0])};
+    return scale.empty() ? std::nullopt : std::optional(scale[0]);
+  }
+
+  operations::SegmentAttention Arguments(const Call& call) const {
+    return {call.Get<Segments>("segments"), call.In("qkv"), heads, Scale(call)};
+  }
+
+  operations::CrossAttention CrossArguments(const Call& call) const {
+    return {call.In("query"),
+            call.In("key_value"),
+            call.In("row_splits"),
+            call.In("key_row_splits"),
+            heads,
+            Scale(call)};
   }
 };
+
+// The first input has so many times the output's channels.
+template <int kParts>
+absl::Status AttentionShapes(Shapes* c) {
+  int64_t heads;
+  TF_RETURN_IF_ERROR(c->GetAttr("heads", &heads));
+  DimensionHandle channels;
+  TF_RETURN_IF_ERROR(c->Divide(InputSize(c, 0, 1), kParts, false, &channels));
+  c->set_output(0, c->Matrix(InputSize(c, 0, 0), channels));
+  c->set_output(1, c->Matrix(heads, InputSize(c, 0, 0)));
+  return absl::OkStatus();
+}
 
 REGISTER_OP("TfscAttention")
     .TFSC_ATTENTION_ARGUMENTS.Output("output: T")
     .Output("log_sums: W")
-    .SetShapeFn([](Shapes* c) {
-      int64_t heads;
-      TF_RETURN_IF_ERROR(c->GetAttr("heads", &heads));
-      DimensionHandle channels;
-      TF_RETURN_IF_ERROR(c->Divide(InputSize(c, 0, 1), 3, false, &channels));
-      c->set_output(0, c->Matrix(InputSize(c, 0, 0), channels));
-      c->set_output(1, c->Matrix(heads, InputSize(c, 0, 0)));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(AttentionShapes<3>);
 
-struct AttentionOp : SegmentAttentionOp {
+struct AttentionOp : AnyAttentionOp {
   void Run(const Call& call) const {
     operations::Attend(call.backend, Arguments(call), call.Out(0), call.Out(1));
   }
@@ -127,19 +152,42 @@ struct AttentionOp : SegmentAttentionOp {
 TFSC_REGISTER_KERNEL_WITH("TfscAttention", .HostMemory("scale"), AttentionOp);
 
 REGISTER_OP("TfscAttentionGrad")
-    .TFSC_ATTENTION_ARGUMENTS.Input("output: T")
-    .Input("log_sums: W")
-    .Input("output_gradient: T")
-    .Output("qkv_gradient: T")
+    .TFSC_ATTENTION_ARGUMENTS.TFSC_ATTENTION_RESULTS.Output("qkv_gradient: T")
     .SetShapeFn(tf::shape_inference::UnchangedShape);
 
-struct AttentionGradOp : SegmentAttentionOp {
+struct AttentionGradOp : AnyAttentionOp {
   void Run(const Call& call) const {
     operations::AttendGradient(call.backend, Arguments(call), call.In("output"),
                                call.In("log_sums"), call.In("output_gradient"), call.Out(0));
   }
 };
 TFSC_REGISTER_KERNEL_WITH("TfscAttentionGrad", .HostMemory("scale"), AttentionGradOp);
+
+REGISTER_OP("TfscCrossAttention")
+    .TFSC_CROSS_ATTENTION_ARGUMENTS.Output("output: T")
+    .Output("log_sums: W")
+    .SetShapeFn(AttentionShapes<1>);
+
+struct CrossAttentionOp : AnyAttentionOp {
+  void Run(const Call& call) const {
+    operations::Attend(call.backend, CrossArguments(call), call.Out(0), call.Out(1));
+  }
+};
+TFSC_REGISTER_KERNEL_WITH("TfscCrossAttention", .HostMemory("scale"), CrossAttentionOp);
+
+REGISTER_OP("TfscCrossAttentionGrad")
+    .TFSC_CROSS_ATTENTION_ARGUMENTS.TFSC_ATTENTION_RESULTS.Output("query_gradient: T")
+    .Output("key_value_gradient: T")
+    .SetShapeFn(LikeTheFirstInputs);
+
+struct CrossAttentionGradOp : AnyAttentionOp {
+  void Run(const Call& call) const {
+    operations::AttendGradient(call.backend, CrossArguments(call), call.In("output"),
+                               call.In("log_sums"), call.In("output_gradient"), call.Out(0),
+                               call.Out(1));
+  }
+};
+TFSC_REGISTER_KERNEL_WITH("TfscCrossAttentionGrad", .HostMemory("scale"), CrossAttentionGradOp);
 
 }  // namespace
 }  // namespace tfsc::ops

@@ -40,10 +40,7 @@ REGISTER_OP("TfscBoxIouGrad")
     .TFSC_BOX_IOU_ARGUMENTS.Input("iou_gradient: T")
     .Output("a_gradient: T")
     .Output("b_gradient: T")
-    .SetShapeFn([](Shapes* c) {
-      for (int i = 0; i < 2; ++i) c->set_output(i, c->input(i));
-      return absl::OkStatus();
-    });
+    .SetShapeFn(LikeTheFirstInputs);
 
 struct BoxIouGradOp : BoxComparisonOp {
   void Run(const Call& call) const {

@@ -1,4 +1,4 @@
-// Neighbour search. See cc/operations.h.
+// Neighbour search and farthest-point sampling. See cc/operations.h.
 #include "ops/kernel.h"
 #include "ops/shapes.h"
 
@@ -74,6 +74,22 @@ struct NearestSearchOp : SearchOp {
   }
 };
 TFSC_REGISTER_KERNEL_WITH("TfscNearestSearch", .HostMemory("k"), NearestSearchOp);
+
+REGISTER_OP("TfscFarthestPoints")
+    .Input("positions: T")
+    .Input("count: int64")
+    .Input("row_splits: int64")
+    .Attr("T: {float, double}")
+    .Output("rows: int32")
+    .SetShapeFn(UnknownVectors);
+
+struct FarthestPointsOp : Op {
+  void Run(const Call& call) const {
+    operations::FarthestPoints(call.backend, call.In("positions"), call.HostScalar("count"),
+                               call.In("row_splits"), call.Out(0));
+  }
+};
+TFSC_REGISTER_KERNEL_WITH("TfscFarthestPoints", .HostMemory("count"), FarthestPointsOp);
 
 }  // namespace
 }  // namespace tfsc::ops

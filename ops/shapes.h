@@ -28,6 +28,11 @@ inline absl::Status UnknownVectors(Shapes* c) {
   return absl::OkStatus();
 }
 
+inline absl::Status LikeTheFirstInputs(Shapes* c) {
+  for (int i = 0; i < c->num_outputs(); ++i) c->set_output(i, c->input(i));
+  return absl::OkStatus();
+}
+
 inline absl::Status FeaturesAndTwoVectors(Shapes* c) {
   c->set_output(0, c->input(0));
   c->set_output(1, c->Vector(InputSize(c, 0, 1)));

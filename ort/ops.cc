@@ -131,6 +131,13 @@ void Attention(Call& call) {
          call.Out(0), OwnedOutput(call.backend));
 }
 
+void AttendAcross(Call& call) {
+  const CrossAttention attention{
+      call.Next("query"),          call.Next("key_value"),        call.Next("row_splits"),
+      call.Next("key_row_splits"), call.NextInteger("num_heads"), call.NextNumber("scale")};
+  Attend(call.backend, attention, call.Out(0), OwnedOutput(call.backend));
+}
+
 template <bool kAligned>
 void Iou(Call& call) {
   BoxIou(call.backend, {call.Next("a"), call.Next("b"), call.NextInteger("mode") > 0, kAligned},
@@ -151,6 +158,12 @@ void PointsInBoxes(Call& call) {
   const Input point_splits = call.Next("points_row_splits");
   FindBoxes(call.backend, positions, boxes, point_splits, call.Next("boxes_row_splits"),
             call.Out(0));
+}
+
+void Sample(Call& call) {
+  const Input positions = call.Next("positions");
+  const int64_t count = call.NextInteger("count");
+  FarthestPoints(call.backend, positions, count, call.Next("row_splits"), call.Out(0));
 }
 
 }  // namespace
@@ -176,10 +189,12 @@ const std::vector<OpDefinition>& AllOps() {
       {"Gelu", "T", "T", Activate},
       {"Patches", "IIIIIII", "II", Patches},
       {"Attention", "TIIIT", "T", Attention},
+      {"CrossAttention", "TTIIIT", "T", AttendAcross},
       {"BoxIou", "TTI", "T", Iou<false>},
       {"AlignedBoxIou", "TTI", "T", Iou<true>},
       {"BoxNms", "TTTIII", "I", BoxNms},
       {"PointsInBoxes", "TTII", "I", PointsInBoxes},
+      {"FarthestPoints", "TII", "I", Sample},
   };
   return ops;
 }

@@ -71,6 +71,7 @@ for _name in (
     "TfscBoxNms",
     "TfscCoordinates",
     "TfscExpand",
+    "TfscFarthestPoints",
     "TfscFind",
     "TfscGatherMap",
     "TfscIdentityMap",

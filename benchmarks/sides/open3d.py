@@ -7,13 +7,17 @@ import tensorflow as tf
 from open3d.ml import contrib
 
 from .. import boxes
-from ..inputs import NEAREST, RADIUS, Inputs
+from ..inputs import NEAREST, RADIUS, SAMPLES, Inputs
 from ._tensorflow import Run, list_case, point_case, traced
 
 VERSION = open3d.__version__
 
 
 def _points(kind: str, inputs: Inputs) -> Run:
+    if kind == "farthest":
+        cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(np.float64(inputs.points)))
+        count = min(SAMPLES, len(inputs.points))
+        return lambda: [np.array(cloud.farthest_point_down_sample(count).points)]
     splits = [tf.constant([0, len(inputs.points)], tf.int64)] * 2
 
     def within(points: tf.Tensor) -> object:

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf_sparseconv as sc
 
 from .. import boxes
-from ..inputs import CLASSES, NEAREST, RADIUS, Inputs
+from ..inputs import CLASSES, NEAREST, RADIUS, SAMPLES, Inputs
 from ..ptv3_weights import state_dict
 from ..worker import resident_mb
 from ._tensorflow import Run, differentiated, list_case, point_case, traced
@@ -147,6 +147,10 @@ def _attention(kind: str, inputs: Inputs) -> Run:
 
 
 def _points(kind: str, inputs: Inputs, count: int | None = None) -> Run:
+    if kind == "farthest":  # in the order of their rows, as Open3D gives them
+        return traced(
+            lambda x: tf.gather(x, tf.sort(sc.ops.farthest_points(x, SAMPLES))), inputs.points
+        )
     return point_case(
         kind,
         inputs,

@@ -25,13 +25,27 @@ struct Attention {
   const void* qkv = nullptr;  // [rows, 3, heads, width]
   double scale = 1;
 
+  // Cross-attention has no order, and has keys of its own for each segment, which borrow none. A
+  // segment that lacks either side is empty on both, and no result is written for its rows.
+  const Span* key_spans = nullptr;
+  int64_t context_rows = 0;
+  const void* context = nullptr;  // [context_rows, 2, heads, width]. `qkv` then has only queries.
+
+  TFSC_ANYWHERE bool InContext(int part) const { return key_spans && part > 0; }
+  TFSC_ANYWHERE int64_t RowsOf(int part) const { return InContext(part) ? context_rows : rows; }
+  TFSC_ANYWHERE const void* ArrayOf(int part) const { return InContext(part) ? context : qkv; }
+  // Its keys are [first_key, end).
+  TFSC_ANYWHERE Span KeysOf(int64_t segment) const {
+    return (key_spans ? key_spans : spans)[segment];
+  }
   TFSC_ANYWHERE int64_t RowAt(int64_t place) const { return order ? order[place] : place; }
-  // Where one head of the row at a place starts: in an output, and in part 0, 1 or 2 of `qkv`.
+  // Where one head of the row at a place starts: in an output, and in the array of part 0, 1 or 2.
   TFSC_ANYWHERE int64_t OutputAt(int64_t place, int64_t head) const {
     return (RowAt(place) * heads + head) * width;
   }
   TFSC_ANYWHERE int64_t PartAt(int part, int64_t place, int64_t head) const {
-    return ((RowAt(place) * 3 + part) * heads + head) * width;
+    const int64_t slot = !key_spans ? RowAt(place) * 3 + part : part ? place * 2 + part - 1 : place;
+    return (slot * heads + head) * width;
   }
   // In the wide [heads, places] array of each softmax's log2(sum(exp(score))).
   TFSC_ANYWHERE int64_t LogSumAt(int64_t place, int64_t head) const { return head * rows + place; }
@@ -42,6 +56,9 @@ struct AttentionGradient {
   const void* log_sums = nullptr;
   const void* output_gradient = nullptr;
   void* qkv = nullptr;
+  void* context = nullptr;  // only for cross-attention
+
+  TFSC_ANYWHERE void* OfKeys() const { return context ? context : qkv; }
 };
 
 // y = (x - mean) / sqrt(variance + epsilon) * gamma + beta, with each row's own statistics.

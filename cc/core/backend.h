@@ -126,6 +126,7 @@ struct IndexRule {
 class Backend : public Allocator {
  public:
   virtual Place place() const = 0;
+  virtual void Fill(void* to, int byte, size_t bytes) = 0;
   virtual void Copy(const void* from, size_t bytes, void* to) = 0;
   // `host` may be freed as soon as this returns.
   virtual void CopyFromHost(const void* host, size_t bytes, void* to) = 0;
@@ -288,6 +289,7 @@ class Backend : public Allocator {
   // Points.
 
   virtual Neighbors FindNeighbors(const Search& search) = 0;
+  virtual Array<int32_t> FarthestPoints(const Sampling& job) = 0;
   // Writes [edges, 3] coordinates, in filter elements along x, y and z.
   virtual void PlacePairs(const Placement& placement, void* coordinates) = 0;
   virtual void PlacePairsBackward(const Placement& placement,

@@ -1,4 +1,4 @@
-// Neighbour search among points in three dimensions, as a back end is given it.
+// Searches among points in three dimensions, as a back end is given them.
 #pragma once
 
 #include <vector>
@@ -29,6 +29,13 @@ struct Search {
   const char* radii_name = "radius";
   bool includes_radius = true;
   bool normalize_distances = false;
+};
+
+struct Sampling {
+  FloatType type;
+  const void* positions;        // [N, 3]
+  std::vector<int64_t> splits;  // valid, and on the host
+  int64_t count;                // to choose of each cloud, if it has so many
 };
 
 struct Neighbors {

@@ -20,7 +20,7 @@ void ForPieces(CpuBackend& backend, const Kernels<Wide>& kernels, const Attentio
   int64_t most_keys = 0, scores = 0;
   std::vector<size_t> starts{0};  // small pieces share a task
   for (size_t i = 0; i < pieces.size(); ++i) {
-    const int64_t keys = job.spans[pieces[i].last].end - job.spans[pieces[i].first].first_key;
+    const int64_t keys = job.KeysOf(pieces[i].last).end - job.KeysOf(pieces[i].first).first_key;
     most_keys = std::max(most_keys, keys);
     scores += keys * (pieces[i].end - pieces[i].begin + 16);
     if (scores < kScoresPerTask && i + 1 < pieces.size()) continue;
@@ -52,7 +52,7 @@ void CpuBackend::Attend(const Attention& job, void* output, void* log_sums) {
   }
   WithKernels(job.type, [&](const auto& kernels) {
     ForPieces(*this, kernels, job, pieces, false, [&](Piece piece, int64_t head, const auto& at) {
-      kernels.Attend(job, job.spans[piece.first], head, piece.begin, piece.end, at, output,
+      kernels.Attend(job, job.KeysOf(piece.first), head, piece.begin, piece.end, at, output,
                      AsWide(kernels, log_sums));
     });
   });
@@ -60,18 +60,19 @@ void CpuBackend::Attend(const Attention& job, void* output, void* log_sums) {
 
 // All the queries that read a key are in one piece, so a borrower goes with its lender.
 void CpuBackend::AttendBackward(const Attention& job, const AttentionGradient& gradient) {
-  AdviseHugePages(gradient.qkv, 3 * job.rows * job.heads * job.width * SizeOf(job.type));
+  const int parts = job.key_spans ? 1 : 3;
+  AdviseHugePages(gradient.qkv, parts * job.rows * job.heads * job.width * SizeOf(job.type));
   std::vector<Piece> pieces;
   for (int64_t s = 0; s < job.segments; ++s) {
     const Span span = job.spans[s];
+    if (span.begin == span.end) continue;
     if (span.first_key == span.begin) pieces.push_back({s, s, span.begin, span.end});
     pieces.back().last = s;
     pieces.back().end = span.end;
   }
   WithKernels(job.type, [&](const auto& kernels) {
     ForPieces(*this, kernels, job, pieces, true, [&](Piece piece, int64_t head, const auto& at) {
-      kernels.AttendBackward(job, gradient, job.spans + piece.first, piece.last - piece.first + 1,
-                             head, at);
+      kernels.AttendBackward(job, gradient, piece.first, piece.last, head, at);
     });
   });
 }

@@ -23,7 +23,7 @@ class CpuBackend final : public AnyBackend<CpuBackend> {
   std::shared_ptr<void> Allocate(size_t bytes) override;
   void Copy(const void* from, size_t bytes, void* to) override;
   void CopyFromHost(const void* host, size_t bytes, void* to) override;
-  void Fill(void* to, int byte, size_t bytes) { std::memset(to, byte, bytes); }
+  void Fill(void* to, int byte, size_t bytes) override { std::memset(to, byte, bytes); }
 
   // sets.cc
   MergedSet MakeSet(const Array<int32_t>& coordinates, const Stride& stride,
@@ -87,6 +87,9 @@ class CpuBackend final : public AnyBackend<CpuBackend> {
 
   // search.cc
   Neighbors FindNeighbors(const Search& search) override;
+
+  // farthest_points.cc
+  Array<int32_t> FarthestPoints(const Sampling& job) override;
 
   // continuous.cc
   void PlacePairs(const Placement& placement, void* coordinates) override;

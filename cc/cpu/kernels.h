@@ -147,13 +147,13 @@ class Kernels {
 
   // Attention, for one head.
 
-  // For the queries [begin, end) of one segment.
+  // For the queries [begin, end) of one segment, which read the keys of `span`.
   virtual void Attend(const Attention& job, Span span, int64_t head, int64_t begin, int64_t end,
                       const AttentionScratch<Wide>& scratch, void* output,
                       Wide* log_sums) const = 0;
-  // For `count` segments, whose keys no other segment reads.
+  // For consecutive segments, whose keys no other segment reads.
   virtual void AttendBackward(const Attention& job, const AttentionGradient& gradient,
-                              const Span* spans, int64_t count, int64_t head,
+                              int64_t first_segment, int64_t last_segment, int64_t head,
                               const AttentionScratch<Wide>& scratch) const = 0;
 
   // Neighbour search, for the queries at the places [begin, end), which are of one batch item.

@@ -35,16 +35,15 @@ template <class T>
 struct Worker {
   using Wide = WideOf<T>;
 
-  __device__ explicit Worker(const Layout& job)
+  __device__ explicit Worker(const Layout& job, bool of_keys = false)
       : job(job),
         head(blockIdx.x % job.heads),
         slice(threadIdx.x % job.slices),
-        tile(job, job.TileRows(), blockIdx.x / job.heads),
-        span(tile.span) {
+        tile(job, job.TileRows(), of_keys, blockIdx.x / job.heads) {
     const int64_t first = tile.first;
-    block_is_idle = first >= span.end;
-    writes = first + threadIdx.x / job.slices < span.end;
-    place = writes ? first + threadIdx.x / job.slices : span.end - 1;
+    block_is_idle = first >= tile.end;
+    writes = first + threadIdx.x / job.slices < tile.end;
+    place = writes ? first + threadIdx.x / job.slices : tile.end - 1;
   }
 
   __device__ Slice<Wide> Read(const void* array, int64_t start, Wide factor = 1) const {
@@ -105,10 +104,10 @@ struct Worker {
   template <class Visit>
   __device__ void ForKeys(const Visit& visit) const {
     ForStaged(
-        span.first_key, span.end,
+        tile.other_begin, tile.other_end,
         [&](int64_t at, Slice<Wide>& key, Slice<Wide>& value) {
-          key = Read(job.qkv, job.PartAt(1, at, head));
-          value = Read(job.qkv, job.PartAt(2, at, head));
+          key = Read(job.ArrayOf(1), job.PartAt(1, at, head));
+          value = Read(job.ArrayOf(2), job.PartAt(2, at, head));
         },
         [&](int64_t, const Slice<Wide>& key, const Slice<Wide>& value) { visit(key, value); });
   }
@@ -120,7 +119,6 @@ struct Worker {
   const Layout& job;
   int head, slice;
   SegmentTile tile;
-  Span span;
   int64_t place;
   bool block_is_idle;
   bool writes;  // if not, it repeats the segment's last row, to take part in barriers and shuffles
@@ -180,13 +178,13 @@ __global__ void __launch_bounds__(kBlockThreads)
 template <class T, class Wide = WideOf<T>>
 __global__ void __launch_bounds__(kBlockThreads)
     KeyGradient(TFSC_GRID_CONSTANT Layout job, AttentionGradient gradient, const Wide* dots) {
-  const Worker<T> me(job);
+  const Worker<T> me(job, /*of_keys=*/true);
   if (me.block_is_idle) return;
-  const Slice<Wide> key = me.Read(job.qkv, job.PartAt(1, me.place, me.head));
-  const Slice<Wide> value = me.Read(job.qkv, job.PartAt(2, me.place, me.head));
+  const Slice<Wide> key = me.Read(job.ArrayOf(1), job.PartAt(1, me.place, me.head));
+  const Slice<Wide> value = me.Read(job.ArrayOf(2), job.PartAt(2, me.place, me.head));
   Slice<Wide> key_sums{}, value_sums{};
   me.ForStaged(
-      me.span.begin, me.tile.ReadersEnd(me.span.end - 1),
+      me.tile.other_begin, me.tile.ReadersEnd(me.tile.end - 1),
       [&](int64_t at, Slice<Wide>& query, Slice<Wide>& upstream) {
         query = me.Query(at);
         upstream = me.Read(gradient.output_gradient, job.OutputAt(at, me.head));
@@ -200,17 +198,17 @@ __global__ void __launch_bounds__(kBlockThreads)
         AddScaled(key_sums, weight * (slope - dots[theirs]), query);
       });
   // The queries had the scale, and a factor for base two.
-  me.Write(key_sums, 1 / kLog2OfE, gradient.qkv, job.PartAt(1, me.place, me.head));
-  me.Write(value_sums, 1, gradient.qkv, job.PartAt(2, me.place, me.head));
+  me.Write(key_sums, 1 / kLog2OfE, gradient.OfKeys(), job.PartAt(1, me.place, me.head));
+  me.Write(value_sums, 1, gradient.OfKeys(), job.PartAt(2, me.place, me.head));
 }
 
-std::pair<Layout, Grid> Arrange(const Attention& job) {
+std::pair<Layout, Grid> Arrange(const Attention& job, bool of_keys = false) {
   Layout layout{job, 1, 0};
   while (layout.slices * kSlice < job.width) layout.slices *= 2;
   const size_t row_bytes = 2 * layout.slices * kSlice * SizeOf(WideType(job.type));
   layout.staged = std::min<size_t>(kStageBytes / row_bytes, kBlockThreads);
   return {layout,
-          {SegmentTile::Count(job, layout.TileRows()) * job.heads, kBlockThreads,
+          {SegmentTile::Count(job, layout.TileRows(), of_keys) * job.heads, kBlockThreads,
            layout.staged * row_bytes}};
 }
 
@@ -233,7 +231,8 @@ void AttendBackwardPlainly(CudaBackend& backend, const Attention& job,
     const Array<WideOf<T>> dots(backend, job.rows * job.heads);
     Launch(backend, "QueryGradient", QueryGradient<T>, plan.second, plan.first, gradient,
            dots.data());
-    Launch(backend, "KeyGradient", KeyGradient<T>, plan.second, plan.first, gradient, dots.data());
+    Launch(backend, "KeyGradient", KeyGradient<T>, Arrange(job, /*of_keys=*/true).second,
+           plan.first, gradient, dots.data());
   });
 }
 

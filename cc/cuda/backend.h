@@ -29,6 +29,7 @@ class CudaBackend final : public AnyBackend<CudaBackend> {
   // backend.cu
   Place place() const override { return place_; }
   std::shared_ptr<void> Allocate(size_t bytes) override { return allocator_.Allocate(bytes); }
+  void Fill(void* to, int byte, size_t bytes) override;
   void Copy(const void* from, size_t bytes, void* to) override;
   void CopyFromHost(const void* host, size_t bytes, void* to) override;
 
@@ -102,6 +103,9 @@ class CudaBackend final : public AnyBackend<CudaBackend> {
   // search.cu
   Neighbors FindNeighbors(const Search& search) override;
 
+  // farthest_points.cu
+  Array<int32_t> FarthestPoints(const Sampling& job) override;
+
   // continuous.cu
   void PlacePairs(const Placement& placement, void* coordinates) override;
   void PlacePairsBackward(const Placement& placement, const PlacementGradient& gradient) override;
@@ -113,7 +117,6 @@ class CudaBackend final : public AnyBackend<CudaBackend> {
 
   // What those files share.
 
-  void Fill(void* to, int byte, size_t bytes);
   // Whether tensor cores may, and on this GPU can, multiply features of this type.
   bool UsesTensorCores(FloatType type) const;
   static constexpr int LeastTargetFor(bool float16) { return float16 ? 75 : 80; }

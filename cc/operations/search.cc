@@ -1,4 +1,4 @@
-// Neighbour search.
+// Neighbour search and farthest-point sampling.
 #include "cc/operations/checks.h"
 
 namespace tfsc::operations {
@@ -53,6 +53,15 @@ void SearchNearest(Backend& backend, const PointSearch& given, int64_t k, const 
   Search job = CheckedSearch(backend, given);
   job.nearest = k;
   Find(backend, job, given.points.type, to);
+}
+
+void FarthestPoints(Backend& backend, const Input& positions, int64_t count,
+                    const Input& row_splits, const Output& rows) {
+  Require(count >= 0, "count: must be at least 0, but is ", count, ".");
+  RequirePositions(positions);
+  const Sampling job{WideFloatType(positions), positions.data,
+                     CloudSplits(backend, row_splits, positions.shape[0]), count};
+  Share(backend, backend.FarthestPoints(job), rows);
 }
 
 }  // namespace tfsc::operations

@@ -5,7 +5,7 @@ import unittest
 import _kernels
 import numpy as np
 import oracle
-from device import TYPES, exact, filled, float_type, wide
+from device import TYPES, decode, encode, exact, filled, float_type, wide
 from harness import EMULATED, Check
 
 UNIT = [1, 1, 1]
@@ -107,6 +107,30 @@ class Attention(Check):
     def test_no_rows(self):
         for dtype in ("float16", "float32"):
             self.check_patches(0, 4, "z", dtype, 1, 4)
+
+    def test_cross_attention(self):
+        """Either side may be the longer one, or empty, and need several blocks."""
+        splits, key_splits = np.cumsum([[0, 3, 70, 0, 5, 1, 0], [0, 0, 9, 4, 75, 1, 0]], 1).tolist()
+        for dtype, heads, width, tf32 in [
+            ("float16", 2, 16, False),
+            ("bfloat16", 1, 21, False),
+            ("float32", 1, 40, True),
+            ("float64", 2, 5, False),
+        ]:
+            query, upstream = exact(self.rng.normal(size=(2, splits[-1], heads * width)), dtype)
+            key_value = exact(self.rng.normal(size=(key_splits[-1], 2 * heads * width)), dtype)
+            expected = oracle.cross_attention(query, key_value, splits, key_splits, heads, upstream)
+
+            def run(device):
+                arrays = [device.put(each, dtype) for each in (query, key_value, upstream)]
+                given = getattr(_kernels.ElementType, dtype), arrays, splits, key_splits
+                found = device.backend.attend_across(*given, heads, width)
+                stored = encode([], dtype).dtype
+                return [decode(np.frombuffer(each, stored), dtype) for each in found]
+
+            tolerance = oracle.TOLERANCE["float16" if tf32 else dtype]
+            with self.subTest(dtype=dtype), self.on_tensor_cores(dtype != "float64"):
+                self.check(run, [each.ravel() for each in expected], tolerance, tf32)
 
     def test_windows(self):
         voxels = self.voxels(60)

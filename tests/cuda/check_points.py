@@ -24,6 +24,18 @@ class Searches(Check):
             job.includes_radius = np.ndim(radii) == 0
         return job
 
+    def test_farthest_points(self):
+        """In the largest cloud, a thread owns more than one leaf."""
+        for rows, count, items, dtype in [(60, 12, 5, "float64"), (9000, 5, 1, "float32")]:
+            points = point_oracle.awkward_cloud(self.rng, rows, dtype)
+            splits = [0, *point_oracle.random_splits(self.rng, rows, items).tolist()]
+
+            def run(device):
+                given = float_type(dtype), device.put(points, dtype), splits, count
+                return [device.fetch(device.backend.farthest_points(*given))]
+
+            self.check(run, [point_oracle.farthest_points(points, count, splits)])
+
     def test_awkward_clouds(self):
         for turn, count in enumerate([0, 5, 300, 300, 200, 200]):
             dtype, metric = ("float32", "float64")[turn % 2], ("L1", "L2", "Linf")[turn % 3]

@@ -1,4 +1,4 @@
-"""Operations on boxes in portable SavedModels and ONNX files."""
+"""Operations on boxes, and sampling, in portable SavedModels and ONNX files."""
 
 import keras
 import numpy as np
@@ -24,6 +24,7 @@ class Everything(keras.Model):
             "kept": sc.ops.box_nms(boxes, scores, 0.0),
             "grouped": sc.ops.box_nms(boxes, scores, 0.1, **options),
             "holders": sc.ops.points_in_boxes(wide[:, :3] + 0.4, boxes, splits, splits),
+            "spread": sc.ops.farthest_points(boxes[:, :3], 50, splits),
         }
 
 

@@ -237,6 +237,18 @@ def attention(qkv, segments, heads, upstream, scale=None):
     return y.transpose(1, 0, 2).reshape(upstream.shape), gradient
 
 
+def cross_attention(query, key_value, splits, key_splits, heads, upstream, scale=None):
+    """The output, and the gradients of the first two. It is attention over the rows of both."""
+    rows, channels = query.shape
+    qkv = np.zeros((rows + len(key_value), 3 * channels))
+    qkv[:rows, :channels], qkv[rows:, channels:] = query, key_value
+    ranges = zip(itertools.pairwise(splits), itertools.pairwise(key_splits), strict=True)
+    segments = [(np.arange(*q), rows + np.arange(*k)) for q, k in ranges if k[0] < k[1]]
+    upstream = np.pad(upstream, [(0, len(key_value)), (0, 0)])
+    y, gradient = attention(qkv, segments, heads, upstream, scale)
+    return y[:rows], gradient[:rows, :channels], gradient[rows:, channels:]
+
+
 def layer_norm(x, gamma, beta, epsilon, upstream):
     """The output, and the gradients of x, gamma and beta."""
     inverse = 1 / np.sqrt(x.var(axis=1, keepdims=True) + epsilon)

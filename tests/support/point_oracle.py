@@ -52,6 +52,20 @@ def random_splits(rng, count, items):
     return np.r_[0, np.sort(rng.integers(0, count + 1, items - 1)), count]
 
 
+def farthest_points(positions, count, splits):
+    chosen = []
+    for start, stop in itertools.pairwise(splits):
+        cloud = positions[start:stop]
+        distances = np.full(len(cloud), np.inf, cloud.dtype)
+        for _ in range(min(count, len(cloud))):
+            chosen.append(start + (row := distances.argmax()))
+            with np.errstate(over="ignore"):
+                x, y, z = ((cloud - cloud[row]) ** 2).T
+                distances = np.minimum(distances, x + y + z)
+            distances[row] = -1
+    return np.array(chosen, int)
+
+
 def to_cube(v, mapping):
     length = np.linalg.norm(v)
     if mapping == "identity" or length == 0:

@@ -55,6 +55,9 @@ def use_every_op(rng):
             sc.nn.serialized_attention(qkv, 2, 4, "hilbert").features,
             sc.nn.window_attention(qkv, 1, 3, 1, scale=0.5).features,
             sc.ops.segment_attention(heads, heads, heads, [0, 3, len(heads)]),
+            sc.ops.segment_attention(
+                heads, heads[:7], heads[:7], [0, 3, 5, len(heads)], key_row_splits=[0, 0, 2, 7]
+            ),
         ]
         tape.watch(places := tf.constant(rng.random((len(x.features), 3))))
         layer = sc.layers.ContinuousConv(2, [1, 2, 3], window_function="poly6")
@@ -62,6 +65,7 @@ def use_every_op(rng):
         tape.watch(boxes := tf.constant(rng.uniform(1, 2, (9, 8))))
         results += [sc.ops.box_iou(boxes, boxes[:4]), sc.ops.box_iou(boxes, boxes, aligned=True)]
         sources += [places, layer.kernel.value, boxes]
+    sc.ops.farthest_points(places, 5, [0, 4, len(places)])
     sc.ops.box_nms(boxes, boxes[:, 7], 0.3, row_splits=[0, 4, 9], classes=np.arange(9) % 2)
     sc.ops.points_in_boxes(places + 1, boxes, [0, 4, len(places)], [0, 2, 9])
     sc.ops.knn_search(places, places[:7], 3, [0, 4, len(places)], [0, 2, 7], return_distances=True)

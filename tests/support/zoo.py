@@ -164,7 +164,10 @@ def attention_model():
     inputs = sc.PointInput(4)
     points = L.ContinuousConv(4, 2, window_function="poly6")(L.ToPoints(0.25)(inputs), extents=1.5)
     x = L.SerializedAttention(2, 8)(L.LayerNormalization()(L.Voxelize()(points)))
-    return finish(inputs, {"points": points, "windows": L.WindowAttention(1, 2)(x)})
+    from_above = L.CollapseAxis(-1, "max")(L.CrossAttention(2)([x, points]))
+    return finish(
+        inputs, {"points": points, "windows": L.WindowAttention(1, 2)(x), "from above": from_above}
+    )
 
 
 MODELS = {

@@ -4,6 +4,8 @@ Segments are an `order` of the rows, and `bounds [S, 2]`: the place of each segm
 its end. Its queries start at the end of the segment before it.
 """
 
+from collections.abc import Callable, Sequence
+
 from .arrays import Array, Arrays, operation
 from .maps import tile_bounds
 from .sets import POWERS_OF_TWO, bit_length
@@ -93,10 +95,9 @@ def bounds_of_splits(xp: Arrays, splits: Array) -> Array:
     return xp.take(bounds, xp.nonzero(splits[1:] > splits[:-1]))
 
 
-def _pieces(xp: Arrays, bounds: Array, heads: Array) -> list[Array]:
+def _pieces(xp: Arrays, ranges: Sequence[Array], heads: Array) -> list[Array]:
     """First query, queries, first key and keys of parts of segments, sorted by those numbers."""
-    first_keys, ends = bounds[:, 0], bounds[:, 1]
-    begins, keys = xp.concat([xp.zeros([1]), ends])[:-1], ends - first_keys
+    begins, ends, first_keys, keys = ranges
     most = xp.apply("maximum", _SCORES_IN_A_TILE // (heads * keys), 16)
     splits = xp.splits((ends - begins + most - 1) // most)
     owners = xp.repeat(splits)
@@ -109,14 +110,20 @@ def _pieces(xp: Arrays, bounds: Array, heads: Array) -> list[Array]:
     return [xp.take(each, order) for each in (firsts, queries, first_keys, keys)]
 
 
-@operation("Attention")
-def attention(
-    xp: Arrays, qkv: Array, order: Array, bounds: Array, heads: Array, scale: Array
-) -> Array:
-    rows, channels = xp.size(qkv), xp.size(qkv, 1) // 3
-    order = xp.checked(order, xp.size(order) == rows, "qkv: must have a row for each voxel.")
-    parts = [qkv[:, i * channels : (i + 1) * channels] for i in range(3)]
-    firsts, queries, first_keys, keys = _pieces(xp, bounds, heads)
+def _attend(
+    xp: Arrays,
+    parts: Sequence[Array],
+    rows_at: Callable[[Array], Array],
+    ranges: Sequence[Array],
+    heads: Array,
+    scale: Array,
+) -> tuple[Array, Array]:
+    """The results in any order, and the row that each is for.
+
+    `ranges` has each segment's first query, end of queries, first key and number of keys.
+    """
+    channels = xp.size(parts[0], 1)
+    firsts, queries, first_keys, keys = _pieces(xp, ranges, heads)
     costs = xp.splits(queries * keys * heads)
     tiles = tile_bounds(xp, keys * 2**31 + queries, costs, _SCORES_IN_A_TILE)
 
@@ -125,9 +132,7 @@ def attention(
 
         def read(part: int, origins: Array, counts: Array, axes: list[int]) -> Array:
             count = xp.take(counts, start)
-            values = xp.take(
-                parts[part], xp.take(order, origins[start:stop][:, None] + xp.range(count))
-            )
+            values = xp.take(parts[part], rows_at(origins[start:stop][:, None] + xp.range(count)))
             return xp.transpose(xp.reshape(values, [stop - start, count, heads, -1]), axes)
 
         q = read(0, firsts, queries, [0, 2, 1, 3]) * scale
@@ -137,7 +142,36 @@ def attention(
         mixed = xp.apply("matmul", weights, read(2, first_keys, keys, [0, 2, 1, 3]))
         return [], xp.reshape(xp.transpose(mixed, [0, 2, 1, 3]), [-1, channels])
 
-    _, results = xp.loop(xp.size(tiles) - 1, tile, [], xp.zeros([0, channels], qkv.dtype))
+    _, results = xp.loop(xp.size(tiles) - 1, tile, [], xp.zeros([0, channels], parts[0].dtype))
     splits = xp.splits(queries)
-    places = xp.take(firsts - splits[:-1], xp.repeat(splits)) + xp.range(rows)
-    return xp.take(results, xp.scatter(xp.take(order, places), xp.range(rows), rows))
+    return results, rows_at(xp.take(firsts - splits[:-1], xp.repeat(splits)) + xp.range(splits[-1]))
+
+
+@operation("Attention")
+def attention(
+    xp: Arrays, qkv: Array, order: Array, bounds: Array, heads: Array, scale: Array
+) -> Array:
+    rows, channels = xp.size(qkv), xp.size(qkv, 1) // 3
+    order = xp.checked(order, xp.size(order) == rows, "qkv: must have a row for each voxel.")
+    parts = [qkv[:, i * channels : (i + 1) * channels] for i in range(3)]
+    first_keys, ends = bounds[:, 0], bounds[:, 1]
+    ranges = xp.concat([xp.zeros([1]), ends])[:-1], ends, first_keys, ends - first_keys
+    results, owners = _attend(xp, parts, lambda at: xp.take(order, at), ranges, heads, scale)
+    return xp.take(results, xp.scatter(owners, xp.range(rows), rows))
+
+
+@operation("CrossAttention")
+def cross_attention(xp: Arrays, query: Array, key_value: Array, *others: Array) -> Array:
+    splits, key_splits, heads, scale = others
+    rows, channels = xp.size(query), xp.size(query, 1)
+    alike = xp.size(splits) == xp.size(key_splits)
+    key_splits = xp.checked(key_splits, alike, "key_row_splits: must give as many as row_splits.")
+    splits = xp.checked_splits(splits, rows, "row_splits")
+    key_splits = xp.checked_splits(key_splits, xp.size(key_value), "key_row_splits")
+    keys = key_splits[1:] - key_splits[:-1]
+    whole = xp.nonzero((keys > 0) & (splits[1:] > splits[:-1]))
+    ranges = [xp.take(each, whole) for each in (splits, splits[1:], key_splits, keys)]
+    parts = query, key_value[:, :channels], key_value[:, channels:]
+    results, owners = _attend(xp, parts, lambda at: at, ranges, heads, scale)
+    results = xp.concat([xp.zeros([1, channels], query.dtype), results])  # for rows without keys
+    return xp.take(results, xp.scatter(owners, xp.range(xp.size(owners)) + 1, rows))

@@ -5,16 +5,8 @@ from typing import Any
 import tensorflow as tf
 
 from . import boxes
-from .arrays import Array
-from .geometry_rules import rule
+from .geometry_rules import cloud_splits, rule
 from .rewriting import Computed, Rewriter
-
-
-def cloud_splits(r: Rewriter, splits: tf.Tensor, rows: Array) -> Array:
-    """Row splits without values mean one cloud."""
-    if splits.shape.num_elements() == 0:
-        return r.xp.splits(r.xp.size(rows)[None])
-    return r.array(splits)
 
 
 @rule("TfscBoxIou")

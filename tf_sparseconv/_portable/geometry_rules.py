@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from .._arguments import Stride
 from . import attention, handles, sets
+from .arrays import Array
 from .handles import KernelMap, Manager, Points, TableMap, with_batch
 from .rewriting import Computed, Rewriter, Rule
 
@@ -19,6 +20,13 @@ def rule(*op_types: str) -> Any:
         return function
 
     return register
+
+
+def cloud_splits(r: Rewriter, splits: tf.Tensor, rows: Array) -> Array:
+    """Row splits without values mean one cloud."""
+    if splits.shape.num_elements() == 0:
+        return r.xp.splits(r.xp.size(rows)[None])
+    return r.array(splits)
 
 
 def _stride(op: tf.Operation, name: str = "tensor_stride") -> Stride:

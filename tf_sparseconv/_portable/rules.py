@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from . import arithmetic, attention, box_rules  # noqa: F401 (it adds its rules)
+from . import arithmetic, attention, box_rules, sampling  # noqa: F401 (these add their rules)
 from .arrays import Array, Arrays, Operation
 from .geometry_rules import RULES, rule
 from .handles import KernelMap
@@ -190,12 +190,22 @@ def _layer_norm(r: Rewriter, op: tf.Operation) -> Any:
 RULES["TfscGelu"] = lambda r, op: [Computed(arithmetic.gelu(r.xp, r.array(op.inputs[0])))]
 
 
+def _heads_and_scale(r: Rewriter, op: tf.Operation) -> tuple[int, np.ndarray]:
+    heads, given = op.get_attr("heads"), r.frozen.constants[op.inputs[-1].name]
+    factor = next(iter(given), (op.outputs[0].shape[1] / heads) ** -0.5)
+    return heads, _number(factor, op.inputs[0])
+
+
 @rule("TfscAttention")
 def _attention(r: Rewriter, op: tf.Operation) -> Any:
-    (qkv, segments, scale), heads = op.inputs, op.get_attr("heads")
-    factor = next(iter(r.frozen.constants[scale.name]), (qkv.shape[1] / 3 / heads) ** -0.5)
-    arguments = r.array(qkv), *r.get(segments), heads, _number(factor, qkv)
+    arguments = r.array(op.inputs[0]), *r.get(op.inputs[1]), *_heads_and_scale(r, op)
     return [Computed(attention.attention(r.xp, *arguments))]
+
+
+@rule("TfscCrossAttention")
+def _cross_attention(r: Rewriter, op: tf.Operation) -> Any:
+    arguments = *map(r.array, op.inputs[:4]), *_heads_and_scale(r, op)
+    return [Computed(attention.cross_attention(r.xp, *arguments))]
 
 
 @rule("Bitcast")

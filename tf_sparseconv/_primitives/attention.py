@@ -36,15 +36,36 @@ def patch_depth(depth: Depth) -> int:
     return _EACH_CLOUDS_DEPTH if isinstance(depth, str) else curve_depth(depth)
 
 
+def _times(query: tf.Tensor, scale: tf.Tensor) -> tf.Tensor:
+    """A scale that is a tensor may be learnt, so it goes where gradients reach it."""
+    factor, wide = with_rank(as_floats(scale, "scale"), 0, "scale", "[]"), wide_type(query.dtype)
+    return tf.cast(tf.cast(query, wide) * tf.cast(factor, wide), query.dtype)
+
+
+def _fixed(scale: TensorLike | None) -> tf.Tensor:
+    return tf.constant([] if scale is None else [float(scale)], tf.float64)
+
+
 def attend(qkv: tf.Tensor, segments: tf.Tensor, heads: int, scale: TensorLike | None) -> tf.Tensor:
     """`[N, C]` from `[N, 3 * C]`."""
-    if tf.is_tensor(scale):  # it may be learnt, so it goes where gradients reach it
-        factor = with_rank(as_floats(scale, "scale"), 0, "scale", "[]")
+    if tf.is_tensor(scale):
         query, key, value = tf.split(qkv, 3, axis=1)
-        scaled = tf.cast(query, wide_type(qkv.dtype)) * tf.cast(factor, wide_type(qkv.dtype))
-        qkv, scale = tf.concat([tf.cast(scaled, qkv.dtype), key, value], 1), 1.0
-    given = tf.constant([] if scale is None else [float(scale)], tf.float64)
-    return raw.tfsc_attention(qkv, segments, given, W=wide_type(qkv.dtype), heads=heads)[0]
+        qkv, scale = tf.concat([_times(query, scale), key, value], 1), 1.0
+    return raw.tfsc_attention(qkv, segments, _fixed(scale), W=wide_type(qkv.dtype), heads=heads)[0]
+
+
+def attend_across(
+    query: tf.Tensor,
+    key_value: tf.Tensor,
+    splits: tuple[tf.Tensor, tf.Tensor],
+    heads: int,
+    scale: TensorLike | None,
+) -> tf.Tensor:
+    """`[N, C]` from `[N, C]` and `[M, 2 * C]`, with the row splits of each."""
+    if tf.is_tensor(scale):
+        query, scale = _times(query, scale), 1.0
+    attrs = {"W": wide_type(query.dtype), "heads": heads}
+    return raw.tfsc_cross_attention(query, key_value, *splits, _fixed(scale), **attrs)[0]
 
 
 @tf.RegisterGradient("TfscAttention")
@@ -53,6 +74,15 @@ def _attention_gradient(op: Any, upstream: tf.Tensor, _: tf.Tensor) -> list[tf.T
     return [raw.tfsc_attention_grad(*op.inputs, *op.outputs, upstream, heads=heads), None, None]
 
 
+@tf.RegisterGradient("TfscCrossAttention")
+def _cross_gradient(op: Any, upstream: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor | None]:
+    both = raw.tfsc_cross_attention_grad(
+        *op.inputs, *op.outputs, upstream, heads=op.get_attr("heads")
+    )
+    return [*both, None, None, None]
+
+
+@tf.RegisterGradient("TfscCrossAttentionGrad")
 @tf.RegisterGradient("TfscAttentionGrad")
 def _refuse_second_order(*_: Any) -> None:
     raise LookupError("Attention has no second-order gradients.")

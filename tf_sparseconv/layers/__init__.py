@@ -1,6 +1,6 @@
 """Keras layers. Keras's own layers also work on our tensors, if they treat each row by itself."""
 
-from ._attention import SerializedAttention, WindowAttention
+from ._attention import CrossAttention, SerializedAttention, WindowAttention
 from ._continuous import ContinuousConv
 from ._conversion import Pointwise, ToCoordinates, ToDense, ToFeatures
 from ._convolution import Conv, ConvTranspose, DepthwiseConv
@@ -53,7 +53,7 @@ from ._ranks import (
     UpSampling3D,
     UpSampling4D,
 )
-from ._sets import ConcatenateUnion, Prune, Union, WithTensorStride
+from ._sets import CollapseAxis, ConcatenateUnion, Prune, Union, WithTensorStride
 
 __all__ = [
     "AveragePooling",
@@ -63,6 +63,7 @@ __all__ = [
     "AveragePooling4D",
     "BatchNormalization",
     "Broadcast",
+    "CollapseAxis",
     "ConcatenateUnion",
     "ContinuousConv",
     "Conv",
@@ -75,6 +76,7 @@ __all__ = [
     "Conv4D",
     "Conv4DTranspose",
     "ConvTranspose",
+    "CrossAttention",
     "DepthwiseConv",
     "DepthwiseConv1D",
     "DepthwiseConv2D",

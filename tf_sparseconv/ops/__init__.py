@@ -11,7 +11,7 @@ from ._convolution import (
     sparse_conv_transpose_backprop_filter,
 )
 from ._lists import NeighborsList, invert_neighbors_list, reduce_subarrays_sum
-from ._search import Neighbors, fixed_radius_search, knn_search, radius_search
+from ._search import Neighbors, farthest_points, fixed_radius_search, knn_search, radius_search
 
 __all__ = [
     "Neighbors",
@@ -20,6 +20,7 @@ __all__ = [
     "box_nms",
     "continuous_conv",
     "continuous_conv_transpose",
+    "farthest_points",
     "fixed_radius_search",
     "invert_neighbors_list",
     "knn_search",

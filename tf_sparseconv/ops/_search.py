@@ -1,4 +1,4 @@
-"""Finding each query's neighbours among points."""
+"""Finding each query's neighbours among points, and the points farthest from each other."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .._arguments import TensorLike, as_floats, as_integers, as_xyz, one_of, with_rank
+from .._arguments import TensorLike, as_floats, as_integers, as_xyz, one_of, wide_type, with_rank
 from .._keras.hook import guard
 from .._library import raw, warn_once_if_gpu_is_unused
 from .._primitives.search import METRICS
@@ -102,6 +102,29 @@ def knn_search(
     """
     k = with_rank(as_integers(k, "k", [tf.int64]), 0, "k", "[]")
     return _search(raw.tfsc_nearest_search, None, **locals())
+
+
+def farthest_points(
+    positions: TensorLike, count: TensorLike, row_splits: TensorLike | None = None
+) -> tf.Tensor:
+    """The int32 rows of `count` points of each cloud, which are spread evenly over it.
+
+    It starts at the cloud's first row. Each further point is the one farthest from all those before
+    it, and of several such the one in the lowest row. The rows come cloud by cloud, in that order.
+    None comes twice, so a cloud with fewer than `count` points gives only those.
+
+    Args:
+        positions: `[N, 3]` finite positions. Use float64 for survey coordinates.
+        count: A scalar.
+        row_splits: Where each cloud's points start, followed by `N`. None means one cloud.
+    """
+    warn_once_if_gpu_is_unused()
+    positions = as_xyz(positions, "positions")
+    return raw.tfsc_farthest_points(
+        tf.cast(positions, wide_type(positions.dtype)),
+        with_rank(as_integers(count, "count", [tf.int64]), 0, "count", "[]"),
+        optional_row_splits(row_splits, "row_splits"),
+    )
 
 
 def _search(

@@ -24,32 +24,36 @@ class AttentionKernels : public Base {
     }
   }
 
-  void AttendBackward(const Attention& job, const AttentionGradient& gradient, const Span* spans,
-                      int64_t count, int64_t head, const Scratch& at) const override {
-    const int64_t origin = spans[0].begin, keys = spans[count - 1].end - origin;
+  void AttendBackward(const Attention& job, const AttentionGradient& gradient,
+                      int64_t first_segment, int64_t last_segment, int64_t head,
+                      const Scratch& at) const override {
+    const int64_t origin = job.KeysOf(first_segment).first_key;
+    const int64_t keys = job.KeysOf(last_segment).end - origin;
     Gather(job, head, origin, origin + keys, at);
     for (Wide* sums : {at.key_gradients, at.value_gradients}) {
       std::fill_n(sums, (keys + Scratch::kKeyMultiple) * at.padded, Wide{0});
     }
-    T* const results = static_cast<T*>(gradient.qkv);
-    for (const Span* span = spans; span < spans + count; ++span) {
-      for (int64_t first = span->begin, lanes; first < span->end; first += lanes) {
-        lanes = LanesFor(span->end - first);
-        const int64_t queries = std::min<int64_t>(lanes, span->end - first);
+    T* const of_queries = static_cast<T*>(gradient.qkv);
+    T* const of_keys = static_cast<T*>(gradient.OfKeys());
+    for (int64_t segment = first_segment; segment <= last_segment; ++segment) {
+      const Span span = job.spans[segment], read = job.KeysOf(segment);
+      for (int64_t first = span.begin, lanes; first < span.end; first += lanes) {
+        lanes = LanesFor(span.end - first);
+        const int64_t queries = std::min<int64_t>(lanes, span.end - first);
         GatherQueries(job, gradient, head, first, queries, lanes, at);
         (lanes == Few::kQueries ? Few::Backward : Many::Backward)(
-            at, queries, span->first_key - origin, span->end - origin);
+            at, queries, read.first_key - origin, read.end - origin);
         for (int64_t i = 0; i < queries; ++i) {
-          PutColumn(at, i, lanes, job.scale, results + job.PartAt(0, first + i, head));
+          PutColumn(at, i, lanes, job.scale, of_queries + job.PartAt(0, first + i, head));
         }
       }
     }
     for (int64_t key = 0; key < keys; ++key) {
       // The queries that these were summed from had the scale, and a factor for base two.
       ScaleRow(at.key_gradients + key * at.padded, at.width, 1 / kLog2OfE,
-               results + job.PartAt(1, origin + key, head));
+               of_keys + job.PartAt(1, origin + key, head));
       ScaleRow(at.value_gradients + key * at.padded, at.width, 1,
-               results + job.PartAt(2, origin + key, head));
+               of_keys + job.PartAt(2, origin + key, head));
     }
   }
 
@@ -67,11 +71,11 @@ class AttentionKernels : public Base {
   static void GatherPart(const Attention& job, int part, int64_t head, int64_t first, int64_t count,
                          Wide factor, int64_t padded, Wide* to) {
     constexpr int kAhead = 8;
-    const T* const qkv = static_cast<const T*>(job.qkv);
+    const T* const from = static_cast<const T*>(job.ArrayOf(part));
+    const int64_t last = job.RowsOf(part) - 1;
     for (int64_t i = 0; i < count; ++i) {
-      PrefetchRow(qkv + job.PartAt(part, std::min(first + i + kAhead, job.rows - 1), head),
-                  job.width);
-      ScaleRow(qkv + job.PartAt(part, first + i, head), job.width, factor, to + i * padded);
+      PrefetchRow(from + job.PartAt(part, std::min(first + i + kAhead, last), head), job.width);
+      ScaleRow(from + job.PartAt(part, first + i, head), job.width, factor, to + i * padded);
     }
   }
 

@@ -33,16 +33,16 @@ class Worker {
   __device__ __forceinline__ explicit Worker(const AttentionJob& job)
       : job_(job),
         head_(blockIdx.x / kSplits % uint32_t(job.heads)),
-        tile_(job, kBlockRows, blockIdx.x / kSplits / uint32_t(job.heads)),
-        begin_(kOwnsKeys ? tile_.span.begin : tile_.span.first_key),
-        end_(EndFor(std::min<int64_t>(tile_.first + kBlockRows, tile_.span.end) - 1)),
+        tile_(job, kBlockRows, kOwnsKeys, blockIdx.x / kSplits / uint32_t(job.heads)),
+        begin_(tile_.other_begin),
+        end_(EndFor(std::min<int64_t>(tile_.first + kBlockRows, tile_.end) - 1)),
         first_row_(Pinned(uint32_t(tile_.first) + Warp() * kSide + Quad())),
         stream_(job, head_, begin_, end_),
         scale_(job.scale * kLog2OfE) {}
 
   __device__ __forceinline__ void Run() {
-    if (tile_.first >= tile_.span.end) return;
-    const bool has_rows = Pinned(tile_.first + Warp() * kSide < tile_.span.end);
+    if (tile_.first >= tile_.end) return;
+    const bool has_rows = Pinned(tile_.first + Warp() * kSide < tile_.end);
     ReadOwnRows();
     uint32_t place = begin_;
     Stream::Stages::Run(
@@ -61,15 +61,14 @@ class Worker {
         });
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      if (first_row_ + 8 * lower < uint32_t(tile_.span.end))
-        WriteRow(lower, first_row_ + 8 * lower);
+      if (first_row_ + 8 * lower < uint32_t(tile_.end)) WriteRow(lower, first_row_ + 8 * lower);
     }
   }
 
  private:
   // Where the streamed rows end that meet the own row at this place.
   __device__ int EndFor(int place) const {
-    return kOwnsKeys ? tile_.ReadersEnd(place) : tile_.span.end;
+    return kOwnsKeys ? tile_.ReadersEnd(place) : tile_.other_end;
   }
   static __device__ int FirstUnit() { return blockIdx.x % kSplits * kUnits; }
 
@@ -77,7 +76,7 @@ class Worker {
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       // A lane without a row repeats the segment's last one.
-      const int place = std::min<uint32_t>(first_row_ + 8 * lower, tile_.span.end - 1);
+      const int place = std::min<uint32_t>(first_row_ + 8 * lower, tile_.end - 1);
 #pragma unroll
       for (int side = 0; side < (kPass == Pass::kForward ? 1 : 2); ++side) {
         const char* const head =
@@ -86,7 +85,7 @@ class Worker {
         for (int piece = 0; piece < 2 * kDeep; ++piece) {
           const auto* const words = reinterpret_cast<const uint32_t*>(head + piece * kPieceBytes);
           own_[side][piece / 2][piece % 2 * 2 + lower] =
-              piece < job_.aligned_qkv.pieces ? words[Seat()] : 0;
+              piece < job_.queries.pieces ? words[Seat()] : 0;
         }
       }
       ends_[lower] = Pinned(EndFor(place) - Sums::Column(0));
@@ -136,7 +135,7 @@ class Worker {
   // Takes out the scores of rows that do not meet. Only a segment's last steps have any.
   template <int kCount>
   __device__ __forceinline__ void Mask(Sums (&scores)[kCount], uint32_t place) const {
-    if (place + kCount * kSide <= uint32_t(tile_.span.end)) return;
+    if (place + kCount * kSide <= uint32_t(tile_.other_end)) return;
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
       const int left = ends_[lower] - place;
@@ -280,13 +279,16 @@ void Run(CudaBackend& backend, const AttentionJob& job) {
   CheckAtFirstUse(backend, Family::kAttention, job.type, kWidth);
   constexpr const char* kNames[] = {"AttendTiles", "QueryGradientTiles", "KeyGradientTiles"};
   Launch(backend, kNames[int(kPass)], AttendTiles<T, kWidth, kPass>,
-         {SegmentTile::Count(job, kBlockRows) * job.heads * SplitsOf<T>(kWidth, kPass),
+         {SegmentTile::Count(job, kBlockRows, kPass == Pass::kKeyGradient) * job.heads *
+              SplitsOf<T>(kWidth, kPass),
           kTileThreads, AttentionStream<T, kWidth, kPass>::Stages::Bytes(backend)},
          job);
 }
 
 template <Pass kPass>
-void RunAtWidth(CudaBackend& backend, const AttentionJob& job) {
+void RunAtWidth(CudaBackend& backend, AttentionJob job, void* result) {
+  job.result = result;
+  job.aligned_result = CanPack(job.width, {result});
   WithTileType(job.type, [&](auto zero) {
     using T = decltype(zero);
     (job.width <= 16   ? Run<T, 16, kPass>
@@ -296,14 +298,22 @@ void RunAtWidth(CudaBackend& backend, const AttentionJob& job) {
   });
 }
 
-AttentionJob JobFor(CudaBackend& backend, const Attention& given, void* result,
-                    const void* log_sums, Array<char>& copy) {
+// `copies` keeps what had to be aligned.
+AttentionJob JobFor(CudaBackend& backend, const Attention& given, const void* log_sums,
+                    Array<char>* copies) {
   AttentionJob job{};
   static_cast<Attention&>(job) = given;
-  job.aligned_qkv = Align(backend, job.type, job.qkv, job.rows, 3 * job.heads, job.width, copy);
+  const int parts = job.key_spans ? 1 : 3;
+  job.queries =
+      Align(backend, job.type, job.qkv, job.rows, parts * job.heads, job.width, copies[0]);
+  if (job.key_spans) {
+    job.keys_and_values = Align(backend, job.type, job.context, job.context_rows, 2 * job.heads,
+                                job.width, copies[1]);
+  } else {
+    job.keys_and_values = job.queries;
+    if (job.rows > 0) job.keys_and_values.data += job.heads * job.queries.pieces * kPieceBytes;
+  }
   job.log_sums = static_cast<float*>(const_cast<void*>(log_sums));
-  job.result = result;
-  job.aligned_result = CanPack(job.width, {result});
   return job;
 }
 
@@ -315,22 +325,22 @@ bool SuitsTensorCores(const CudaBackend& backend, const Attention& job) {
 }
 
 void AttendByTiles(CudaBackend& backend, const Attention& given, void* output, void* log_sums) {
-  Array<char> copy;
-  RunAtWidth<Pass::kForward>(backend, JobFor(backend, given, output, log_sums, copy));
+  Array<char> copies[2];
+  RunAtWidth<Pass::kForward>(backend, JobFor(backend, given, log_sums, copies), output);
 }
 
 void AttendBackwardByTiles(CudaBackend& backend, const Attention& given,
                            const AttentionGradient& gradient) {
-  Array<char> copies[2];
+  Array<char> copies[3];
   const Array<float> dots(backend, given.rows * given.heads);
-  AttentionJob job = JobFor(backend, given, gradient.qkv, gradient.log_sums, copies[0]);
+  AttentionJob job = JobFor(backend, given, gradient.log_sums, copies);
   job.output = gradient.output;
   job.upstream = gradient.output_gradient;
   job.aligned_upstream =
-      Align(backend, job.type, job.upstream, job.rows, job.heads, job.width, copies[1]);
+      Align(backend, job.type, job.upstream, job.rows, job.heads, job.width, copies[2]);
   job.dots = dots.data();
-  RunAtWidth<Pass::kQueryGradient>(backend, job);
-  RunAtWidth<Pass::kKeyGradient>(backend, job);
+  RunAtWidth<Pass::kQueryGradient>(backend, job, gradient.qkv);
+  RunAtWidth<Pass::kKeyGradient>(backend, job, gradient.OfKeys());
 }
 
 }  // namespace tfsc::cuda

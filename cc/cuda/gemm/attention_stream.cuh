@@ -11,13 +11,16 @@ namespace tfsc::cuda {
 enum class Pass { kForward, kQueryGradient, kKeyGradient };
 
 struct AttentionJob : Attention {
-  // The first 16 bytes of one head, in part 0, 1 or 2 of `qkv`, or in 3, the output's gradient.
+  // Parts 0, 1 and 2 are the queries, keys and values, and 3 is the output's gradient.
+  __device__ AlignedRows Part(int part) const {
+    return part == 0 ? queries : part < 3 ? keys_and_values : aligned_upstream;
+  }
+  // The first 16 bytes of one head.
   __device__ const char* Head(int part, int64_t row, int head) const {
-    return part < 3 ? aligned_qkv.Piece(part * heads + head, 0) + row * aligned_qkv.pitch
-                    : aligned_upstream.Piece(head, 0) + row * aligned_upstream.pitch;
+    return Part(part).Piece((part == 2 ? heads : 0) + head, 0) + row * Part(part).pitch;
   }
 
-  AlignedRows aligned_qkv, aligned_upstream;
+  AlignedRows queries, keys_and_values, aligned_upstream;
   const void *output, *upstream;
   float *log_sums, *dots;  // `dots` has each output's dot product with its gradient
   void* result;
@@ -57,9 +60,9 @@ class AttentionStream {
       const int part =
           kOfQueries ? 3 * (FirstPiece() / kPieces + side) : 1 + FirstPiece() / kPieces + side;
       from_[side] = Pinned(job.Head(part, 0, head) + FirstPiece() % kPieces * kPieceBytes);
-      pitch_[side] = (part < 3 ? job.aligned_qkv : job.aligned_upstream).pitch;
+      pitch_[side] = job.Part(part).pitch;
     }
-    pieces_ = Pinned(job.aligned_qkv.pieces - FirstPiece() % kPieces);
+    pieces_ = Pinned(job.queries.pieces - FirstPiece() % kPieces);
     ReadAhead();
   }
 

@@ -10,6 +10,7 @@
 #include "cc/cpu/backend.h"
 #include "cc/cpu/memory.h"
 #include "cc/cuda/backend.h"
+#include "cc/operations.h"
 #include "tests/cuda/bindings/instructions.h"
 
 namespace tfsc {
@@ -59,6 +60,12 @@ void BindJobs(py::module_& module) {
       .value("bfloat16", FloatType::kBfloat16)
       .value("float32", FloatType::kFloat32)
       .value("float64", FloatType::kFloat64);
+  using operations::ElementType;
+  py::enum_<ElementType>(module, "ElementType")
+      .value("float16", ElementType::kFloat16)
+      .value("bfloat16", ElementType::kBfloat16)
+      .value("float32", ElementType::kFloat32)
+      .value("float64", ElementType::kFloat64);
   py::enum_<NumberType>(module, "NumberType")
       .value("int32", NumberType::kInt32)
       .value("int64", NumberType::kInt64)
@@ -180,6 +187,37 @@ void BindBoxJobs(py::module_& module) {
       .def(py::init<FloatType, const void*, Boxes, Splits, Splits>());
 }
 
+// Its spans come from the checked operation. Gives the output and the two gradients.
+std::vector<py::bytes> AttendAcross(Backend& backend, operations::ElementType type,
+                                    const std::vector<void*>& arrays,
+                                    const std::vector<int64_t>& splits,
+                                    const std::vector<int64_t>& key_splits, int64_t heads,
+                                    int64_t width) {
+  using namespace operations;
+  const Array<int64_t> both[] = {backend.Upload(splits), backend.Upload(key_splits)};
+  const auto ranges = [&](int i) {
+    return Input{"", ElementType::kInt64, {both[i].size()}, both[i].data()};
+  };
+  const Shape shape{splits.back(), heads * width};
+  const CrossAttention attention{{"", type, shape, arrays[0]},
+                                 {"", type, {key_splits.back(), 2 * shape[1]}, arrays[1]},
+                                 ranges(0),
+                                 ranges(1),
+                                 heads,
+                                 {}};
+  const OwnedOutput output(backend), log_sums(backend), of_query(backend), of_keys(backend);
+  Attend(backend, attention, output, log_sums);
+  AttendGradient(backend, attention, output.tensor(), log_sums.tensor(),
+                 {"", type, shape, arrays[2]}, of_query, of_keys);
+  std::vector<py::bytes> results;
+  for (const Input& each : {output.tensor(), of_query.tensor(), of_keys.tensor()}) {
+    const auto bytes =
+        backend.Download(static_cast<const char*>(each.data), BytesOf(type, each.shape));
+    results.emplace_back(std::string(bytes.begin(), bytes.end()));
+  }
+  return results;
+}
+
 void BindBackend(py::module_& module) {
   Shared<Backend>(module, "Backend")
       .def_static("cpu", MakeCpu)
@@ -214,7 +252,11 @@ void BindBackend(py::module_& module) {
       .def("gelu", &Backend::Gelu)
       .def("attend", &Backend::Attend)
       .def("attend_backward", &Backend::AttendBackward)
+      .def("attend_across", AttendAcross)
       .def("find_neighbors", &Backend::FindNeighbors)
+      .def("farthest_points",
+           [](Backend& backend, FloatType type, const void* positions, std::vector<int64_t> splits,
+              int64_t count) { return backend.FarthestPoints({type, positions, splits, count}); })
       .def("place_pairs", &Backend::PlacePairs)
       .def("place_pairs_backward",
            [](Backend& backend, const Placement& job, const Lists& inverted, void* upstream,

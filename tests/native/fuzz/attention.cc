@@ -72,9 +72,34 @@ float Sum(const Input& matrix, int64_t column) {
   return sum;
 }
 
+void AttendAcross(Backend& backend, Choices& choices) {
+  const int64_t rows = choices.Below(90), keys = choices.Below(90),
+                channels = 1 + choices.Below(24);
+  std::vector<int64_t> cuts[] = {{0, choices.Below(rows + 1), rows},
+                                 {0, choices.Below(keys + 1), keys}};
+  if (choices.Below(8) == 0) cuts[1] = choices.RowSplits(keys);
+  const Array<int64_t> splits = backend.Upload(cuts[0]), key_splits = backend.Upload(cuts[1]);
+  const Array<float> query = Pattern(backend, rows * channels, 1);
+  const Array<float> key_value = Pattern(backend, keys * 2 * channels, 2);
+  const CrossAttention attention{InputOf(query, ElementType::kFloat32, {rows, channels}),
+                                 InputOf(key_value, ElementType::kFloat32, {keys, 2 * channels}),
+                                 InputOf(splits, ElementType::kInt64, {splits.size()}),
+                                 InputOf(key_splits, ElementType::kInt64, {key_splits.size()}),
+                                 choices.Number<int64_t>(4),
+                                 std::nullopt};
+  const OwnedOutput output(backend), log_sums(backend), of_query(backend), of_keys(backend);
+  Attend(backend, attention, output, log_sums);
+  AttendGradient(backend, attention, output.tensor(), log_sums.tensor(), attention.query, of_query,
+                 of_keys);
+  for (int64_t c = 0; c < channels; ++c) {
+    Expect(std::abs(Sum(of_keys.tensor(), c)) < 1e-2, "The keys' gradients cancel.");
+  }
+}
+
 }  // namespace
 
 void Fuzz(Backend& backend, Choices& choices) {
+  if (choices.Below(5) == 1) return AttendAcross(backend, choices);
   std::shared_ptr<Segments> segments = AnySegments(backend, choices);
   Reencode(backend, choices, segments);
   const int64_t heads = choices.Number<int64_t>(4), channels = 1 + choices.Below(24);

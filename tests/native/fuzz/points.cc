@@ -1,4 +1,4 @@
-// Neighbour search and continuous convolution, through the checked operations.
+// Neighbour search, sampling and continuous convolution, through the checked operations.
 #include <algorithm>
 #include <cmath>
 
@@ -32,6 +32,24 @@ Array<double> AnyPositions(Backend& backend, Choices& choices) {
   const double step = choices.Below(2) * std::ldexp(1, -choices.Below(40));
   for (int i = 0; i < 3 * copies; ++i) values.push_back(values[i % 3] + i * 7 % 11 * step);
   return backend.Upload(values);
+}
+
+// Each point that is chosen of a cloud is the farthest from those before it.
+void Sample(Backend& backend, Choices& choices, const Input& positions, const Input& splits) {
+  const OwnedOutput rows(backend);
+  FarthestPoints(backend, positions, choices.Number<int64_t>(30), splits, rows);
+  if (splits.size() > 0) return;
+  const auto* const points = static_cast<const double*>(positions.data);
+  std::vector<double> distances(positions.shape[0], INFINITY);
+  for (int64_t i = 0; i < rows.tensor().size(); ++i) {
+    const int64_t row = std::max_element(distances.begin(), distances.end()) - distances.begin();
+    Expect(ValuesOf<int32_t>(rows)[i] == row, "Sampling chooses what brute force does.");
+    for (size_t j = 0; j < distances.size(); ++j) {
+      distances[j] =
+          std::min(distances[j], Distance(Metric::kL2, points + 3 * j, points + 3 * row));
+    }
+    distances[row] = -1;
+  }
 }
 
 // Of one cloud, with the nearest `k` or else those within `radius`.
@@ -138,6 +156,7 @@ void Fuzz(Backend& backend, Choices& choices) {
                            Metric(choices.Below(3)),
                            choices.Below(2) == 0,
                            choices.Below(2) == 0};
+  if (choices.Below(4) == 0) return Sample(backend, choices, search.points, search.point_splits);
   const OwnedOutput index(backend), row_splits(backend), distances(backend);
   const int64_t k = choices.Below(2) ? 0 : choices.Number<int64_t>(200);
   const bool is_fixed = k || choices.Below(2);
