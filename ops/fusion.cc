@@ -6,20 +6,16 @@
 // same. On a GPU it also lets a convolution take the statistics of a normalisation in training,
 // which are then summed in another order. Saved graphs never hold the joined ops, so those need no
 // gradients and are free to change.
-#include <unordered_set>
 #include <vector>
 
+#include "ops/graph.h"
 #include "ops/switches.h"
 #include "tensorflow/core/common_runtime/optimization_registry.h"
 #include "tensorflow/core/framework/node_def_util.h"
 #include "tensorflow/core/graph/algorithm.h"
-#include "tensorflow/core/graph/node_builder.h"
-#include "tensorflow/core/util/device_name_utils.h"
 
 namespace tfsc::ops {
 namespace {
-
-using Source = tf::NodeBuilder::NodeOut;
 
 template <class T>
 T AttrOf(const tf::Node* node, const char* name) {
@@ -29,26 +25,6 @@ T AttrOf(const tf::Node* node, const char* name) {
 }
 
 bool HasRelu(const tf::Node* node) { return AttrOf<std::string>(node, "activation") == "relu"; }
-
-Source InputOf(const tf::Node* node, int index) {
-  const tf::Edge* edge;
-  Check(node->input_edge(index, &edge));
-  return {edge->src(), edge->src_output()};
-}
-
-// Whether `node` waits for anything that `source` gives, in the same turn of a loop.
-bool WaitsFor(const tf::Node* node, const tf::Node* source) {
-  std::vector<const tf::Node*> open{node};
-  std::unordered_set<const tf::Node*> seen;
-  while (!open.empty()) {
-    const tf::Node* const next = open.back();
-    open.pop_back();
-    if (next == source) return true;
-    if (next->IsNextIteration() || !seen.insert(next).second) continue;
-    for (const tf::Node* input : next->in_nodes()) open.push_back(input);
-  }
-  return false;
-}
 
 // For an op that has the inputs, the attrs and the device of `head`, and then more.
 tf::NodeBuilder Extending(const tf::Node* head, const std::string& name, const std::string& type) {
@@ -83,11 +59,9 @@ void MeasureInConvolution(tf::Graph& graph, tf::Node* norm) {
   constexpr int kMean = 2, kVariance = 3;
   tf::Node *const conv = InputOf(norm, 0).node, *measuring;
   const Source mean = InputOf(norm, kMean), variance = InputOf(norm, kVariance);
-  tf::DeviceNameUtils::ParsedName device;
   if (!AttrOf<bool>(norm, "training") || conv->type_string() != "TfscConv" ||
       conv->assigned_device_name() != norm->assigned_device_name() ||
-      !tf::DeviceNameUtils::ParseFullName(norm->assigned_device_name(), &device) ||
-      device.type != tf::DEVICE_GPU || WaitsFor(mean.node, conv) || WaitsFor(variance.node, conv)) {
+      !RunsOn(norm, tf::DEVICE_GPU) || WaitsFor(mean.node, conv) || WaitsFor(variance.node, conv)) {
     return;
   }
   Check(Extending(conv, conv->name(), "_TfscConvMoments")

@@ -1,9 +1,11 @@
 """Conversion and checking of arguments. Each error starts with the argument's name."""
 
+import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -47,7 +49,9 @@ def per_axis(value: PerAxis, rank: int, name: str, least: int = 1) -> tuple[int,
     """Rank 0 stands for a rank that is unknown during Keras's shape inference."""
     if rank == 0:
         return ()
-    return tuple(integer(item, name, least) for item in _one_per_axis(value, rank, name))
+    is_plain = type(value) is tuple and all(type(item) is int for item in value)
+    items = value if is_plain and len(value) == rank else _one_per_axis(value, rank, name)  # type: ignore
+    return tuple(integer(item, name, least) for item in items)
 
 
 def voxel_sizes(value: float | Sequence[float], rank: int) -> tuple[float, ...]:
@@ -87,6 +91,8 @@ def one_of(value: Any, choices: Sequence[Any], name: str) -> Any:
 
 def as_tensor(value: TensorLike, name: str, hint: tf.DType | None = None) -> tf.Tensor:
     """`hint` applies to Python numbers and lists only: arrays keep their type."""
+    if isinstance(value, tf.Tensor) and tf.executing_eagerly() and not tf.is_symbolic_tensor(value):
+        return value
     try:
         return tf.convert_to_tensor(value, dtype_hint=None if hasattr(value, "dtype") else hint)
     except (TypeError, ValueError) as error:
@@ -188,12 +194,28 @@ def as_wide(value: TensorLike | None, name: str, features: tf.Tensor) -> tf.Tens
     """`value` in the features' wide type. None becomes the empty vector that ops take for it."""
     dtype = wide_type(features.dtype)
     if value is None:
-        return tf.constant([], dtype)
+        return _empty_vector(dtype) if tf.executing_eagerly() else tf.constant([], dtype)
     return tf.cast(as_floats(value, name, dtype), dtype)
 
 
+@functools.cache
+def _empty_vector(dtype: tf.DType) -> tf.Tensor:
+    with tf.device("CPU:0"):
+        return tf.constant([], dtype)
+
+
+def as_parameter(value: TensorLike | None, name: str, features: tf.Tensor) -> Any:
+    """`as_wide` for an op that runs next. Eagerly, the op reads a variable faster than Python can."""
+    if isinstance(value, keras.Variable) and tf.executing_eagerly():
+        value = value.value
+        if isinstance(value, tf.Variable) and value.dtype == wide_type(features.dtype):
+            return value
+    return as_wide(value, name, features)
+
+
 def as_offsets(value: TensorLike, rank: int | None = None, name: str = "offsets") -> np.ndarray:
-    offsets = tf.get_static_value(value) if tf.is_tensor(value) else np.asarray(value)
+    is_tensor = not isinstance(value, np.ndarray) and tf.is_tensor(value)  # which is slow to say no
+    offsets = tf.get_static_value(value) if is_tensor else np.asarray(value)
     if offsets is None:
         raise TypeError(f"{name}: must be known while tracing. Pass a NumPy array.")
     if offsets.dtype.kind not in "iu":
@@ -202,6 +224,6 @@ def as_offsets(value: TensorLike, rank: int | None = None, name: str = "offsets"
         raise ValueError(f"{name}: expected shape [K, {rank or 'D'}], but got {offsets.shape}.")
     if len(offsets) > _native.MAX_KERNEL_VOLUME:
         raise ValueError(f"{name}: {len(offsets)} exceed the limit of {_native.MAX_KERNEL_VOLUME}.")
-    if max(int(offsets.max()), -int(offsets.min())) > INT32_MAX:
+    if offsets.dtype != np.int32 and max(int(offsets.max()), -int(offsets.min())) > INT32_MAX:
         raise ValueError(f"{name}: a value is outside int32.")
     return offsets.astype(np.int64)

@@ -54,11 +54,12 @@ std::shared_ptr<Map> PointCloud::VoxelMap(Backend& backend, Manager& target, con
     const int rank = cells->rank();
     const auto voxels = target.KernelMap(backend, stride, *manager(), stride,
                                          linear ? CellCorners(rank) : Offsets(rank, 0));
-    const Array<int32_t> rows =
-        cells.get() == &manager()->root()
-            ? voxels_.rows
-            : backend.Find(*cells, backend.Quantize(positions_, batch_index_, voxel_size_),
-                           /*containing=*/true);
+    Array<int32_t> rows = voxels_.rows;
+    if (cells.get() != &manager()->root()) {  // one search serves all the points of a voxel
+      const Array<int32_t> parents = manager()->ParentRows(backend, Stride(rank, 1), stride);
+      rows = Array<int32_t>(backend, size());
+      backend.GatherRows(parents.data(), sizeof(int32_t), voxels_.rows, rows.data());
+    }
     const int64_t width = voxels->kernel_volume();
     return Map::FromTable(backend, backend.Tabulate(voxels->GetLists(backend, false), rows, width),
                           width, voxels->inputs(false));

@@ -57,13 +57,22 @@ class RowFinder {
         containing_(containing) {}
 
   TFSC_ANYWHERE int32_t operator()(const int32_t* voxel) const {
-    const int columns = 1 + stride_.rank;
-    int32_t cell[1 + kMaxRank] = {voxel[0]};
-    for (int c = 1; c < columns; ++c) {
-      if (!containing_ && voxel[c] % stride_[c - 1] != 0) return -1;
+    int32_t cell[1 + kMaxRank];
+    return SetCell(voxel, cell) ? RowAt(FindRow(cells_, size_, cell, 1 + stride_.rank)) : -1;
+  }
+
+  // Gives whether the voxel has a cell to look for.
+  TFSC_ANYWHERE bool SetCell(const int32_t* voxel, int32_t* cell) const {
+    cell[0] = voxel[0];
+    for (int c = 1; c <= stride_.rank; ++c) {
+      if (!containing_ && voxel[c] % stride_[c - 1] != 0) return false;
       cell[c] = FloorDiv(voxel[c], stride_[c - 1]);
     }
-    const int64_t place = FindRow(cells_, size_, cell, columns);
+    return true;
+  }
+
+  // For a place among the sorted cells, or -1.
+  TFSC_ANYWHERE int32_t RowAt(int64_t place) const {
     return place >= 0 && rows_ ? rows_[place] : place;
   }
 

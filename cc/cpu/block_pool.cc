@@ -11,7 +11,13 @@
 namespace tfsc::cpu {
 namespace {
 
-constexpr size_t kRegionBytes = 256 << 20, kHugePage = 2 << 20;
+// Only the pages that are used count as memory. Free blocks in different regions cannot merge, so
+// regions are large.
+constexpr size_t kRegionBytes = 1 << 30, kHugePage = 2 << 20;
+
+void* MapPages(size_t bytes) {
+  return mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
 
 }  // namespace
 
@@ -27,7 +33,7 @@ void* BlockPool::Take(size_t bytes) {
     if (!each->second.is_free || each->second.bytes < bytes) continue;
     if (best == extents_.end() || each->second.bytes < best->second.bytes) best = each;
   }
-  if (best == extents_.end()) best = AddRegion(std::max(bytes, kRegionBytes));
+  if (best == extents_.end()) best = AddRegion(bytes);
   auto& [start, extent] = *best;
   if (extent.bytes > bytes) {
     extents_.emplace(start + bytes, Extent{extent.bytes - bytes, extent.region, true});
@@ -49,10 +55,11 @@ void BlockPool::Give(void* block) {
   if (extent != extents_.begin()) MergeWithNext(std::prev(extent));
 }
 
-BlockPool::Extents::iterator BlockPool::AddRegion(size_t bytes) {
+BlockPool::Extents::iterator BlockPool::AddRegion(size_t least_bytes) {
   UnmapFreeRegions();  // they are too small
-  void* const mapped =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  size_t bytes = std::max(least_bytes, kRegionBytes);
+  void* mapped = MapPages(bytes);
+  if (mapped == MAP_FAILED) mapped = MapPages(bytes = least_bytes);  // addresses may be rationed
   if (mapped == MAP_FAILED) throw std::bad_alloc();
   AdviseHugePages(mapped, bytes);
   char* const start = static_cast<char*>(mapped);

@@ -29,7 +29,7 @@ class BlockPool {
   };
   using Extents = std::map<char*, Extent>;
 
-  Extents::iterator AddRegion(size_t bytes);
+  Extents::iterator AddRegion(size_t least_bytes);
   void UnmapFreeRegions();
   void MergeWithNext(Extents::iterator extent);
 

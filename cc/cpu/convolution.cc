@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cc/cpu/backend.h"
+#include "cc/cpu/bundles.h"
 #include "cc/cpu/memory.h"
 
 namespace tfsc::cpu {
@@ -246,22 +247,26 @@ void CpuBackend::Convolve(const Convolution& conv, void* output) {
     if constexpr (std::is_same_v<decltype(kernels), const Kernels<float>&>) {
       if (conv.filter_scale) return ConvolveIntegers(conv, kernels, output);
     }
-    Scheduler(*this, kernels, conv, nullptr).Convolve(output);
+    Bundles bundles(*this, kernels, conv);
+    Scheduler(*this, kernels, bundles.WithFilter(), nullptr).Convolve(output);
   });
 }
 
 void CpuBackend::FilterGradient(const Convolution& conv, const void* output_gradient,
                                 void* filter_gradient) {
   WithKernels(conv.type, [&](const auto& kernels) {
-    Scheduler(*this, kernels, conv, output_gradient)
-        .FilterGradient(AsWide(kernels, filter_gradient));
+    const Bundles bundles(*this, kernels, conv);
+    bundles.FilterGradient(AsWide(kernels, filter_gradient), [&](const Convolution& job, auto* to) {
+      Scheduler(*this, kernels, job, output_gradient).FilterGradient(to);
+    });
   });
 }
 
 void CpuBackend::EdgeScaleGradient(const Convolution& conv, const void* output_gradient,
                                    int64_t edges, void* edge_gradient) {
   WithKernels(conv.type, [&](const auto& kernels) {
-    Scheduler(*this, kernels, conv, output_gradient)
+    Bundles bundles(*this, kernels, conv);
+    Scheduler(*this, kernels, bundles.WithFilter(), output_gradient)
         .EdgeScaleGradient(edges, AsWide(kernels, edge_gradient));
   });
 }

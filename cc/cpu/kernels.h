@@ -93,25 +93,25 @@ class Kernels {
   virtual void EdgeScaleGradient(const ConvJob<Wide>& job, int64_t tile, Wide* scratch,
                                  Wide* gradient) const = 0;
 
-  // Reduction.
+  // Reduction. Here and below, each row of scratch or of sums is padded to whole vectors.
 
   // The sum or maximum over a range of entries, which must not be empty.
   virtual void ReduceEntries(const Reduction& job, int64_t begin, int64_t end,
                              Wide* result) const = 0;
-  // Leaves out rows of more than `longest` entries. Scratch: channels.
+  // Leaves out rows of more than `longest` entries. Scratch: a row.
   virtual void ReduceRows(const Reduction& job, int64_t begin, int64_t end, int64_t longest,
                           bool stream, Wide* scratch, void* output) const = 0;
-  // Scratch: 2 * channels.
+  // Scratch: two rows.
   virtual void CombineRows(const std::vector<Term>& terms, int64_t channels, int64_t begin,
                            int64_t end, Wide* scratch, void* output) const = 0;
   virtual void EdgeDots(const Reduction& job, const void* output_gradient, int64_t begin,
                         int64_t end, Wide* dots) const = 0;
-  // The entry that holds each channel's maximum, or -1. Scratch: channels.
+  // The entry that holds each channel's maximum, or -1. Scratch: two rows.
   virtual void FindWinners(const Reduction& job, int64_t begin, int64_t end, Wide* scratch,
                            int32_t* winners) const = 0;
   virtual void TakeWinners(const Reduction& job, const int32_t* winners, const void* values,
                            int64_t begin, int64_t end, void* output) const = 0;
-  // Over input rows; here `winners` holds the winning entries' edges. Scratch: channels.
+  // Over input rows; here `winners` holds the winning entries' edges. Scratch: a row.
   virtual void ReturnToWinners(const Lists& inverted, int64_t channels, const int32_t* winners,
                                const void* values, int64_t begin, int64_t end, Wide* scratch,
                                void* output) const = 0;

@@ -1,10 +1,12 @@
 // Kernel maps, by merging one set's sorted keys with the other's, shifted. There is no hash table.
 #include <atomic>
 #include <cstring>
+#include <optional>
 
 #include "cc/core/faults.h"
 #include "cc/core/lattice.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/leaps.h"
 #include "cc/cpu/tiles.h"
 
 namespace tfsc::cpu {
@@ -105,21 +107,21 @@ class Matcher {
         queries_(&in == &out ? keys_ : PackKeys(out, lattice.out_factor)),
         symmetric_(&in == &out && Mirror(offsets, in.rank()) == offsets),
         run_hits_(backend, 2 * plan.tile_rows),
+        element_places_(backend, volume_),
         tile_hits_(backend.threads()) {}
 
   // On one set, the second half of a symmetric kernel has the first half's pairs, exchanged.
   void Fill() {
     const int32_t searched = symmetric_ ? volume_ / 2 : volume_;
     const std::vector<Run> runs = FindRuns(offsets_, searched, in_.rank());
+    ChooseSearch(runs);
     if (plan_.outputs * volume_ > kMaxPairs) {  // so that too many pairs are refused unstored
-      ForTiles([&](int64_t t, int worker, TileHits& found) {
-        Search(t, runs, run_hits_[worker], found);
-      });
+      ForTiles([&](int64_t t, int worker, TileHits& found) { Search(t, runs, worker, found); });
       pairs_ = 0;
     }
     std::vector<TileHits> halves(symmetric_ ? plan_.tiles.size() : 0);
     ForTiles([&](int64_t t, int worker, TileHits& found) {
-      Search(t, runs, run_hits_[worker], found);
+      Search(t, runs, worker, found);
       if (!symmetric_) return Store(found, plan_.tiles[t]);
       halves[t] = found;
     });
@@ -158,9 +160,48 @@ class Matcher {
     });
   }
 
-  void Search(int64_t t, const std::vector<Run>& runs, Hit* scratch, TileHits& found) {
+  // Both searches find the same pairs. A few queries show whether leaps would be faster.
+  void ChooseSearch(const std::vector<Run>& runs) {
+    constexpr size_t kLeastRuns = 16;
+    constexpr int64_t kMostSamples = 32, kMergeStepsPerLeap = 5;
+    if (runs.size() < kLeastRuns || !LeapingWindow<Key>::CanSearch(offsets_, runs, in_.rank()))
+      return;
+    window_.emplace(packer_, offsets_, runs, in_.rank());
+    const int64_t samples = std::min(CeilDiv(plan_.outputs, 16), kMostSamples);
+    double leaps = 0;
+    for (int64_t i = 0; i < samples; ++i) {
+      const Key* const query = &queries_[plan_.outputs * (2 * i + 1) / (2 * samples)];
+      leaps += window_->Search(keys_.data(), &keys_[in_.size], query, 1, [](auto...) {});
+    }
+    const double merge_steps = 1.0 * runs.size() * (plan_.outputs + in_.size / kLookAhead);
+    if (leaps / samples * plan_.outputs * kMergeStepsPerLeap > merge_steps) window_.reset();
+  }
+
+  void Search(int64_t t, const std::vector<Run>& runs, int worker, TileHits& found) {
     const int32_t count = plan_.RowsIn(t);
     const Key* const queries = &queries_[t * plan_.tile_rows];
+    window_ ? Leap(queries, count, element_places_[worker], found)
+            : Merge(queries, count, runs, run_hits_[worker], found);
+    const int64_t pairs = found.hits.size();
+    RequirePairCount(pairs_ += symmetric_ ? 2 * pairs + volume_ % 2 * count : pairs);
+  }
+
+  // Leaps find the pairs by output, so they are then sorted by element.
+  void Leap(const Key* queries, int32_t count, int32_t* places, TileHits& found) const {
+    std::vector<std::pair<int32_t, Hit>> unsorted;
+    std::fill_n(places, volume_, 0);
+    window_->Search(keys_.data(), &keys_[in_.size], queries, count,
+                    [&](int32_t element, int32_t position, int32_t slot) {
+                      unsorted.push_back({element, {position, slot}});
+                      ++places[element];
+                    });
+    found.segments = SegmentsOf(places, volume_);
+    found.hits.resize(unsorted.size());
+    for (const auto& [element, hit] : unsorted) found.hits[places[element]++] = hit;
+  }
+
+  void Merge(const Key* queries, int32_t count, const std::vector<Run>& runs, Hit* scratch,
+             TileHits& found) const {
     Hit *const near = scratch, *const exact = scratch + count;
     for (const Run& run : runs) {
       const Key step = Step(run.first_element);
@@ -171,8 +212,6 @@ class Matcher {
         found.EndSegment(run.first_element + r);
       }
     }
-    const int64_t pairs = found.hits.size();
-    RequirePairCount(pairs_ += symmetric_ ? 2 * pairs + volume_ % 2 * count : pairs);
   }
 
   void AddMirrored(int64_t t, const std::vector<TileHits>& halves, TileHits& found) const {
@@ -225,7 +264,9 @@ class Matcher {
   const KeyPacker<Key> packer_;
   const Array<Key> keys_, queries_;
   const bool symmetric_;
+  std::optional<LeapingWindow<Key>> window_;  // if the search goes by leaps
   Scratch<Hit> run_hits_;
+  Scratch<int32_t> element_places_;
   std::vector<TileHits> tile_hits_;
   std::atomic<int64_t> pairs_{0};
 };
@@ -237,6 +278,15 @@ std::shared_ptr<const ConvPlan> CpuBackend::Match(const CoordinateSet& in, const
   const auto plan = std::make_shared<TiledPlan>(in.size, out.size, threads());
   plan->row_order = out.sorted_rows;
   if (in.size == 0 || out.size == 0) return plan;
+
+  // A fine voxel lies in few of the coarse windows, but would have to try all of their offsets.
+  constexpr int64_t kLeastVolume = 64, kLeastRatio = 4;
+  const int64_t volume = offsets.size() / in.rank();
+  if (in.stride != out.stride && volume >= kLeastVolume && kLeastRatio * in.size <= out.size) {
+    const auto reverse = Match(out, in, Mirror(offsets, in.rank()));
+    FillFromReverse(*this, static_cast<const TiledPlan&>(*reverse), volume, *plan);
+    return plan;
+  }
 
   const Lattice lattice(in, out, offsets);
   if (lattice.NeedsLongKeys()) {

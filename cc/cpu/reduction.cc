@@ -57,8 +57,9 @@ void ReduceLongRows(CpuBackend& backend, const Kernels<Wide>& kernels, const Red
 }
 
 template <class Wide>
-Scratch<Wide> RowScratch(CpuBackend& backend, const Kernels<Wide>&, int64_t size) {
-  return {backend, RoundUp(size, 16)};
+Scratch<Wide> RowScratch(CpuBackend& backend, const Kernels<Wide>&, int64_t channels,
+                         int rows = 1) {
+  return {backend, rows * RoundUp(channels, 16)};
 }
 
 }  // namespace
@@ -82,7 +83,7 @@ void CpuBackend::Combine(const std::vector<Term>& terms, int64_t channels, void*
   const int64_t rows = first.lists->outputs();
   AdviseHugePages(output, rows * channels * SizeOf(first.type));
   WithKernels(first.type, [&](const auto& kernels) {
-    auto scratch = RowScratch(*this, kernels, 2 * channels);
+    auto scratch = RowScratch(*this, kernels, channels, 2);
     ForRanges(rows, RowsPerTask(*first.lists, channels), [&](int64_t begin, int64_t end, int w) {
       kernels.CombineRows(terms, channels, begin, end, scratch[w], output);
     });
@@ -106,7 +107,7 @@ void CpuBackend::RouteByMax(const Reduction& job, const Lists* inverted, const v
   const int64_t channels = job.channels;
   AdviseHugePages(output, (inverted ? *inverted : lists).outputs() * channels * SizeOf(job.type));
   WithKernels(job.type, [&](const auto& kernels) {
-    auto scratch = RowScratch(*this, kernels, channels);
+    auto scratch = RowScratch(*this, kernels, channels, 2);
     const Array<int32_t> winners(*this, lists.outputs() * channels + kernels.lanes());
     std::fill(winners.end() - kernels.lanes(), winners.end(), -1);
     ForRanges(lists.outputs(), RowsPerTask(lists, channels),

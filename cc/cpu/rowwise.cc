@@ -23,9 +23,10 @@ void Backward(CpuBackend& backend, const Kernels<Wide>& kernels, const RowNormal
   const int64_t piece = RowsPerTask(job), tasks = CeilDiv(job.rows, piece);
   const Array<Wide> gammas(backend, tasks * job.channels), betas(backend, tasks * job.channels);
   auto centered = PaddedRows(backend, kernels, job.channels);
-  auto sums = PaddedRows(backend, kernels, 2 * job.channels);  // so that threads share no line
+  const int64_t padded = RoundUp(job.channels, kernels.lanes());
+  auto sums = PaddedRows(backend, kernels, 2 * padded);  // so that threads share no line
   backend.ForRanges(job.rows, piece, [&](int64_t begin, int64_t end, int worker) {
-    Wide *const gamma = sums[worker], *const beta = gamma + job.channels;
+    Wide *const gamma = sums[worker], *const beta = gamma + padded;
     kernels.NormalizeRowsBackward(job, gradient, begin, end, centered[worker], gamma, beta);
     std::copy_n(gamma, job.channels, &gammas[begin / piece * job.channels]);
     std::copy_n(beta, job.channels, &betas[begin / piece * job.channels]);

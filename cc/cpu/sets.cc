@@ -117,6 +117,44 @@ void OrderByAppearance(CpuBackend& backend, const Array<int32_t>& cells, const G
   row_cells = GatherCells(backend, cells, set.columns(), firsts_by_row);
 }
 
+// Bisects the set's keys for several voxels at once and without branches, so that their waits for
+// memory overlap and none is mispredicted.
+void FindByKeys(CpuBackend& backend, const CoordinateSet& set, const RowFinder& finder,
+                const Array<int32_t>& coordinates, const Array<int32_t>& rows) {
+  constexpr int kTogether = 8;
+  constexpr uint64_t kAbsent = ~uint64_t{0};
+  const int columns = set.columns();
+  const KeyPacker<uint64_t> packer(set.box);
+  const Array<uint64_t> keys(backend, set.size);
+  backend.ForRanges(set.size, kLightRows, [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) keys[i] = packer.Pack(&set.sorted_cells[i * columns]);
+  });
+  const auto key_of = [&](int64_t i) {
+    int32_t cell[1 + kMaxRank];
+    if (!finder.SetCell(&coordinates[i * columns], cell)) return kAbsent;
+    for (int c = 0; c < columns; ++c) {
+      if (cell[c] < set.box.low[c] || cell[c] > set.box.high[c]) return kAbsent;
+    }
+    return packer.Pack(cell);
+  };
+  backend.ForRanges(rows.size(), kLightRows, [&](int64_t begin, int64_t end, int) {
+    for (; begin < end; begin += kTogether) {
+      const int count = std::min<int64_t>(kTogether, end - begin);
+      uint64_t wanted[kTogether] = {};
+      int64_t places[kTogether] = {};
+      for (int i = 0; i < count; ++i) wanted[i] = key_of(begin + i);
+      for (int64_t left = set.size; left > 1; left -= left / 2) {
+        for (int i = 0; i < kTogether; ++i) {
+          places[i] += left / 2 & -int64_t{keys[places[i] + left / 2] <= wanted[i]};
+        }
+      }
+      for (int i = 0; i < count; ++i) {
+        rows[begin + i] = finder.RowAt(keys[places[i]] == wanted[i] ? places[i] : -1);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 MergedSet CpuBackend::MakeSet(const Array<int32_t>& coordinates, const Stride& stride,
@@ -153,6 +191,11 @@ Array<int32_t> CpuBackend::Find(const CoordinateSet& set, const Array<int32_t>& 
   const int64_t columns = set.columns();
   const RowFinder find(set, containing);
   const Array<int32_t> rows(*this, coordinates.size() / columns);
+  const bool repays_keys = set.size > 0 && 16 * rows.size() >= set.size;
+  if (repays_keys && KeyBits(set.box, 0, "the bounding box") < 64) {
+    FindByKeys(*this, set, find, coordinates, rows);
+    return rows;
+  }
   ForRanges(rows.size(), kLightRows / 4, [&](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; ++i) rows[i] = find(&coordinates[i * columns]);
   });

@@ -8,6 +8,68 @@
 
 namespace tfsc::cpu {
 
+std::vector<Tile::Segment> SegmentsOf(int32_t* counts, int64_t kernel_volume) {
+  std::vector<Tile::Segment> segments;
+  for (int32_t element = 0, start = 0; element < kernel_volume; ++element) {
+    const int32_t count = std::exchange(counts[element], start);
+    if (count > 0) segments.push_back({element, start += count});
+  }
+  return segments;
+}
+
+// Two stable counting sorts: by element, and then by tile.
+void FillFromReverse(Allocator& allocator, const TiledPlan& reverse, int64_t kernel_volume,
+                     TiledPlan& plan) {
+  const auto for_pairs = [&](const auto& body) {
+    for (size_t t = 0; t < reverse.tiles.size(); ++t) {
+      const Tile& tile = reverse.tiles[t];
+      int32_t pair = 0;
+      for (const auto& [element, end] : tile.segments) {
+        for (; pair < end; ++pair) {
+          body(kernel_volume - 1 - element, reverse.OutputRow(t, tile.slot[pair]),
+               tile.input[pair]);
+        }
+      }
+    }
+  };
+  struct Place {
+    int32_t tile, slot;
+  };
+  const Array<Place> places(allocator, plan.outputs);
+  for (int32_t t = 0; t < static_cast<int64_t>(plan.tiles.size()); ++t) {
+    for (int32_t slot = 0; slot < plan.RowsIn(t); ++slot)
+      places[plan.OutputRow(t, slot)] = {t, slot};
+  }
+  std::vector<int32_t> by_element(kernel_volume), by_tile(plan.tiles.size());
+  for_pairs([&](int32_t element, int32_t, int32_t output) {
+    ++by_element[element];
+    ++by_tile[places[output].tile];
+  });
+  struct Pair {
+    int32_t element, input;
+    Place place;
+  };
+  const Array<Pair> pairs(allocator, std::accumulate(by_tile.begin(), by_tile.end(), int64_t{0}));
+  std::exclusive_scan(by_element.begin(), by_element.end(), by_element.begin(), 0);
+  for_pairs([&](int32_t element, int32_t input, int32_t output) {
+    pairs[by_element[element]++] = {element, input, places[output]};
+  });
+
+  for (size_t t = 0; t < plan.tiles.size(); ++t) {
+    plan.tiles[t].input = Array<int32_t>(allocator, by_tile[t]);
+    plan.tiles[t].slot = Array<uint16_t>(allocator, by_tile[t]);
+  }
+  for (const auto& [element, input, place] : pairs) {
+    Tile& tile = plan.tiles[place.tile];
+    const int32_t next = tile.segments.empty() ? 0 : tile.segments.back().end;
+    if (next == 0 || tile.segments.back().element != element)
+      tile.segments.push_back({element, next});
+    ++tile.segments.back().end;
+    tile.input[next] = input;
+    tile.slot[next] = place.slot;
+  }
+}
+
 std::shared_ptr<const ConvPlan> CpuBackend::PlanFromLists(const Lists& lists, int64_t kernel_volume,
                                                           bool mirrored) {
   const auto plan = std::make_shared<TiledPlan>(lists.inputs, lists.outputs(), threads());
@@ -22,10 +84,7 @@ std::shared_ptr<const ConvPlan> CpuBackend::PlanFromLists(const Lists& lists, in
     int32_t* const next = cursors[worker];
     std::fill_n(next, kernel_volume, 0);
     for (int64_t entry = first; entry < last; ++entry) ++next[element_of(entry)];
-    for (int32_t element = 0, start = 0; element < kernel_volume; ++element) {
-      const int32_t count = std::exchange(next[element], start);
-      if (count > 0) tile.segments.push_back({element, start += count});
-    }
+    tile.segments = SegmentsOf(next, kernel_volume);
 
     tile.input = Array<int32_t>(*this, last - first);
     tile.slot = Array<uint16_t>(*this, last - first);

@@ -56,4 +56,11 @@ struct TiledPlan final : ConvPlan {
   Array<int32_t> row_order;
 };
 
+// Turns each element's number of pairs into the place of its first, and gives the segments.
+std::vector<Tile::Segment> SegmentsOf(int32_t* counts, int64_t kernel_volume);
+
+// Gives a kernel map's empty `plan` the pairs of its mirrored reverse, exchanged.
+void FillFromReverse(Allocator& allocator, const TiledPlan& reverse, int64_t kernel_volume,
+                     TiledPlan& plan);
+
 }  // namespace tfsc::cpu

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 from keras.src.backend import compute_output_spec
+from keras.src.backend.common import global_state
 from keras.src.losses.losses import LossFunctionWrapper
 from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
@@ -152,6 +154,45 @@ def leave_inputs_as_given(layer: keras.Layer) -> None:
 
 def casts_inputs(layer: keras.Layer) -> bool:
     return layer.autocast and layer._convert_input_args
+
+
+def outer_call() -> Any:
+    """What the running layers pass on to those within them, such as `training`; or None."""
+    return global_state.get_global_attribute("current_call_ctx")
+
+
+def has_idle_bookkeeping(layer: keras.Layer, dtype: str) -> bool:
+    """Whether Keras would only run `call`, on tensors of `dtype` and within another layer."""
+    policy, scope = layer.dtype_policy, global_state.get_global_attribute("autocast_scope")
+    return (
+        layer.built
+        and layer._called
+        and layer.autocast
+        and dtype == policy.compute_dtype == (scope.dtype if scope else policy.variable_dtype)
+        and policy.quantization_mode is None
+        and layer._remat_mode is None
+        and getattr(layer, "_calibration_capture", None) is None
+        and layer.input_spec is None
+        and layer.activity_regularizer is None
+        and len(layer._call_context_args) == 1  # `training`
+    )
+
+
+def call_without_bookkeeping(layer: keras.Layer, inputs: Any, arguments: dict[str, Any]) -> Any:
+    """`arguments` include `training`, which is left out for a layer that does not take it."""
+    if not layer._call_has_context_arg["training"]:
+        arguments = {name: value for name, value in arguments.items() if name != "training"}
+    try:
+        return layer.call(inputs, **arguments)
+    except Exception as error:
+
+        def fail(*_: Any, error: Exception = error, **__: Any) -> None:
+            raise error
+
+        # Keras adds the layer and its arguments to an error that passes through its own call.
+        failing: Any = object.__new__(type(layer))
+        vars(failing).update(vars(layer), call=functools.wraps(layer.call)(fail))
+        return keras.Operation.__call__(failing, inputs, **arguments)
 
 
 def sublayers(layer: keras.Layer, recursive: bool = False) -> list[keras.Layer]:

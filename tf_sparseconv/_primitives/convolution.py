@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._arguments import as_wide
+from .._arguments import as_parameter, as_wide
 from .._keras.private import needs_gradient
 from .._library import raw
 from .maps import Map
@@ -40,7 +40,7 @@ class Convolution:
         return self._run(
             raw.tfsc_conv,
             kernel=self.kernel,
-            bias=as_wide(bias, "bias", self.x),
+            bias=as_parameter(bias, "bias", self.x),
             transpose_kernel=self.transpose_kernel,
             activation="relu" if relu else "linear",
         )

@@ -21,8 +21,8 @@ def batch_norm(
     training: bool,
     relu: bool,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The output, and the mean and variance used, which carry no gradient."""
-    output, mean, variance = raw.tfsc_batch_norm(
+    """The output, and the mean and variance used. The batch's own carry no gradient."""
+    output, *measured = raw.tfsc_batch_norm(
         features,
         gamma,
         mean,
@@ -32,7 +32,9 @@ def batch_norm(
         training=training,
         activation="relu" if relu else "linear",
     )
-    return output, tf.stop_gradient(mean), tf.stop_gradient(variance)
+    if training:
+        mean, variance = map(tf.stop_gradient, measured)
+    return output, mean, variance
 
 
 def add(features: tf.Tensor, residual: tf.Tensor) -> tf.Tensor:

@@ -204,15 +204,19 @@ class CoordinateManager(HoldsHandle, tf.experimental.ExtensionType):
     ) -> Map:
         if transposed:  # so a decoder reuses its encoder's maps
             return target._map(offsets, out_stride, in_stride, self).reversed()
-        return Map(
-            raw.tfsc_kernel_map(
+        # The native memo has these maps too, but eagerly even asking it takes an op.
+        is_own = target._handle is self._handle and tf.executing_eagerly()
+        known = vars(self._handle).setdefault("tfsc_maps", {}) if is_own else {}
+        key = offsets.tobytes(), offsets.dtype, in_stride, out_stride
+        if key not in known:
+            known[key] = raw.tfsc_kernel_map(
                 self._handle,
                 target._handle,
                 in_stride=in_stride,
                 out_stride=out_stride,
                 offsets=offsets.ravel().tolist(),
             )
-        )
+        return Map(known[key])
 
     def _expand(
         self, steps: np.ndarray, in_stride: Stride, out_stride: Stride, shape: Stride = ()

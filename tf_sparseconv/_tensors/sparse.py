@@ -178,6 +178,9 @@ class SparseTensor(Rows, tf.experimental.ExtensionType):
     def _voxels(self) -> conversions.Voxels:
         return conversions.Voxels(self.features, self.manager, self.tensor_stride)
 
+    def _replace(self, features: tf.Tensor) -> "SparseTensor":
+        return on_voxels(features, self.manager, self.tensor_stride)
+
     def _features_of(self, other: "SparseTensor") -> tf.Tensor:
         stride = common_stride([self, other])
         if other.manager._handle is self.manager._handle:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from .. import offsets
 from .._arguments import (
@@ -16,6 +17,8 @@ from .._arguments import (
     per_axis,
     spatial_rank,
 )
+from .._keras import private
+from .._tensors import SparseTensor
 
 Shape: TypeAlias = Any  # a tuple, or a list or dict of them
 
@@ -34,6 +37,25 @@ class Layer(keras.layers.Layer):
         super().__init__(**kwargs)
         self.supports_jit = False  # keeps jit_compile="auto" from turning XLA on
         self._setting_names: tuple[str, ...] = ()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Eagerly, Keras's bookkeeping can take longer than the layer. Often it has nothing to do."""
+        outer = private.outer_call()
+        if outer is not None and len(args) == 1 and tf.executing_eagerly():
+            training = getattr(outer, "training", None)
+            others = [x for name, x in kwargs.items() if name != "training" and x is not None]
+            if (
+                kwargs.get("training", training) is training
+                and type(self).call.__module__.startswith("tf_sparseconv.")
+                and all(map(self._takes_as_it_is, [*args, *others]))
+            ):
+                arguments = {**kwargs, "training": training}
+                return private.call_without_bookkeeping(self, args[0], arguments)
+        return super().__call__(*args, **kwargs)
+
+    def _takes_as_it_is(self, x: Any) -> bool:
+        is_unmasked = type(x) is SparseTensor and private.mask_of(x) is None
+        return is_unmasked and private.has_idle_bookkeeping(self, x.dtype.name)
 
     def _keep(self, **settings: Any) -> None:
         """Stores constructor arguments as attributes, and for `get_config`."""

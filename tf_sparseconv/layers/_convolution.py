@@ -48,7 +48,8 @@ class _Convolution(WindowLayer):
             expand=self.expand,
             out_shape=self.out_shape,
         )
-        return y if relu else y.with_features(self.activation(y.features))
+        is_done = relu or self.activation is keras.activations.linear
+        return y if is_done else y.with_features(self.activation(y.features))
 
 
 @register

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .._arguments import as_features, as_wide, integer, same_rows, wide_type
+from .._arguments import as_features, as_parameter, integer, same_rows, wide_type
 from .._primitives.normalization import add, batch_norm, joined_moments
 from .._primitives.reduction import reduce, spread
 from .._primitives.replicas import replica_count
@@ -56,7 +56,7 @@ class _Normalization(Layer):
     def _gamma_and_beta(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         gamma = self.gamma if self.scale else tf.ones(self._channels)
         beta = self.beta if self.center else tf.zeros(self._channels)
-        return as_wide(gamma, "gamma", rows), as_wide(beta, "beta", rows)
+        return as_parameter(gamma, "gamma", rows), as_parameter(beta, "beta", rows)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -106,7 +106,7 @@ class BatchNormalization(_Normalization):
         training = bool(training) and self.trainable
         relu = self.activation is keras.activations.relu and residual is None
         moving = self.moving_mean, self.moving_variance
-        mean, variance = (as_wide(each, "statistics", rows) for each in moving)
+        mean, variance = (as_parameter(each, "statistics", rows) for each in moving)
         joined = training and self.synchronized and replica_count() > 1
         output, *used = batch_norm(
             rows,
@@ -122,8 +122,9 @@ class BatchNormalization(_Normalization):
                 variable.assign(tf.cast(old + (new - old) * (1 - self.momentum), variable.dtype))
         if residual is not None:
             output = add(output, _on_rows_of(inputs, residual))
-        output = output if relu else self.activation(output)
-        return inputs.with_features(output) if isinstance(inputs, Rows) else output
+        if not relu and self.activation is not keras.activations.linear:
+            return with_features(inputs, self.activation(output))
+        return inputs._replace(output) if isinstance(inputs, Rows) else output
 
     def _variance_to_keep(self, variance: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
         return variance
@@ -143,7 +144,7 @@ class LayerNormalization(_Normalization):
 
 
 def _on_rows_of(inputs: Any, residual: Any) -> tf.Tensor:
-    if residual.shape[1:] != inputs.shape[1:]:
+    if features(residual).shape[1:] != features(inputs).shape[1:]:
         raise ValueError(f"residual: expected shape {inputs.shape}, but got {residual.shape}.")
     if isinstance(inputs, Rows) and isinstance(residual, type(inputs)):
         return inputs._features_of(residual)

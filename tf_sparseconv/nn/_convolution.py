@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._arguments import PerAxis, TensorLike, as_features, as_wide, integer, same_rows
+from .._arguments import PerAxis, TensorLike, as_features, as_parameter, as_wide, integer, same_rows
 from .._primitives.convolution import Convolution
 from .._primitives.maps import Map, reciprocal_or_one
 from .._primitives.quantized import QuantizedFilter, quantized_output
@@ -95,7 +95,7 @@ def convolve(
     if kernel is None:
         raise TypeError("kernel: expected a tensor, but got None.")
     kernel, scale = kernel if isinstance(kernel, QuantizedFilter) else (kernel, None)
-    kernel = as_wide(kernel, "kernel", features) if scale is None else tf.convert_to_tensor(kernel)
+    kernel = as_parameter(kernel, "kernel", features) if scale is None else tf.convert_to_tensor(kernel)
     _check_kernel(kernel.shape, placed.volume, features.shape[1], groups)
 
     none = in_scale = out_scale = as_wide(None, "", features)

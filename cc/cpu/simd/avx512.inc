@@ -3,6 +3,9 @@ constexpr int kVectorBytes = 64;
 constexpr int kBlockVectors = 4;
 #define TFSC_FUSED_FLOATS _mm512_fmadd_ps
 #define TFSC_FUSED_DOUBLES _mm512_fmadd_pd
+#define TFSC_LOAD_BYTES(from, bytes) _mm512_maskz_loadu_epi8(~uint64_t{0} >> (64 - (bytes)), from)
+#define TFSC_STORE_BYTES(to, bytes, values) \
+  _mm512_mask_storeu_epi8(to, ~uint64_t{0} >> (64 - (bytes)), (__m512i)values)
 #define TFSC_STREAM _mm512_stream_ps
 #define TFSC_NONZERO_LANES(values) _mm512_cmp_ps_mask(values, __m512{}, _CMP_NEQ_UQ)
 #define TFSC_SIGNS_OF_WORDS(x) _mm512_movepi32_mask((__m512i)x)

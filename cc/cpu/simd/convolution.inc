@@ -74,7 +74,7 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
   }
 
   void ConvolveTile(const Job& job, int64_t t, Wide* scratch, void* output) const override {
-    const bool plain = job.groups == 1 && !job.depthwise && !job.input_scale && !job.edge_scale;
+    const bool plain = job.groups == 1 && !job.input_scale && !job.edge_scale;
     if (job.skip_zeros) {
       if constexpr (kSkipsZeros) {
         Wide* const suspended = scratch + job.tiles->tile_rows * job.width;
@@ -83,6 +83,8 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
                         PanelOfTile<T>{job, job.tiles->tiles[t], column, scratch, suspended});
         }
       }
+    } else if (job.depthwise) {
+      SumDepthwiseTile(job, t, scratch);
     } else if (job.pair_up) {
       SumTileInPairs(job, t, scratch);
     } else {
@@ -148,6 +150,35 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
     }
   }
 
+  static void SumDepthwiseTile(const Job& shared_job, int64_t t, Wide* scratch) {
+    const Job job = shared_job;  // a copy that no store can alias
+    const Tile& tile = job.tiles->tiles[t];
+    const int32_t* const inputs = tile.input.data();
+    const uint16_t* const slots = tile.slot.data();
+    const bool is_short = !job.input_scale && !job.edge_scale && job.columns < kLanes<T>;
+    int64_t pair = 0;
+    for (const auto [element, end] : tile.segments) {
+      const Wide* const weights = job.packed_filter + element * job.width;
+      // With less than a vector, the loop over the channels would cost more than they do.
+      for (const Part step{static_cast<int>(job.columns)}; is_short && pair < end; ++pair) {
+        Wide* const sums = scratch + slots[pair] * kLanes<T>;
+        Put(Load(sums) + step.Get(Pairs::Features(job, inputs[pair])) * Load(weights), sums);
+      }
+      for (; pair < end; ++pair) {
+        AddDepthwise(job, StoredRow(job, tile, pair), weights, Pairs::PairScale(job, tile, pair),
+                     scratch + slots[pair] * job.width);
+      }
+    }
+  }
+
+  template <class Stored>
+  static TFSC_INLINE void AddDepthwise(const Job& job, const Stored* row, const Wide* weights,
+                                       Wide scale, Wide* sums) {
+    TFSC_FOR_CHANNELS(
+        T, job.columns,
+        Put(Load(sums + c) + scale * step.Get(row + c) * Load(weights + c), sums + c));
+  }
+
   // kPlain leaves out what most layers do not use. With few channels, that is felt.
   template <bool kPlain>
   static void SumTile(const Job& shared_job, int64_t t, Wide* scratch) {
@@ -190,11 +221,7 @@ class ConvolutionKernels : public Kernels<WideOf<T>> {
                                          const BlockSums<Wide>& to) {
     if (job.depthwise) {
       for (int r = 0; r < count; ++r) {
-        const Wide *const row = operands.rows[r], *const weights = operands.panels;
-        Wide *const sums = to.sums[r], scale = to.scale[r];
-        TFSC_FOR_CHANNELS(
-            T, job.columns,
-            Put(Load(sums + c) + scale * step.Get(row + c) * Load(weights + c), sums + c));
+        AddDepthwise(job, operands.rows[r], operands.panels, to.scale[r], to.sums[r]);
       }
       return;
     }

@@ -82,6 +82,15 @@ class FilterGradientKernels : public Base {
                       {job.in_channels * SizeOf(job.type), job.out_channels * SizeOf(job.type)},
                       next.count,
                       static_cast<int>(CeilDiv(2 * next.count, blocks))};
+    if (job.depthwise && job.columns < kLanes<T>) {  // a single sum, which stays in a register
+      const Part step{static_cast<int>(job.columns)};
+      Vector<T> total{};
+      for (int i = 0; i < batch.count; ++i) {
+        total +=
+            batch.scales[i] * step.Get(Row(batch.features[i])) * step.Get(Row(batch.gradients[i]));
+      }
+      return Put(Load(batch.sums) + total, batch.sums);
+    }
     if (job.depthwise) {
       Wide* const sums = batch.sums;
       for (int i = 0; i < batch.count; ++i) {

@@ -8,14 +8,14 @@ class NormalizationKernels : public Base {
   void SumDeviations(const Normalization& job, int64_t begin, int64_t end, const Wide* center,
                      Wide* sums, Wide* squares) const override {
     const int64_t channels = job.channels;
-    std::fill_n(sums, channels, Wide{0});
-    if (squares) std::fill_n(squares, channels, Wide{0});
+    std::fill_n(sums, RoundUp(channels, kLanes<T>), Wide{0});
+    if (squares) std::fill_n(squares, RoundUp(channels, kLanes<T>), Wide{0});
     for (int64_t row = begin; row < end; ++row) {
       const T* x = Row(job, job.features, row);
       TFSC_FOR_CHANNELS(T, channels, {
         const Vector<T> deviation = step.Get(x + c) - step.Get(center + c);
-        step.Set(sums + c, step.Get(sums + c) + deviation);
-        if (squares) step.Set(squares + c, step.Get(squares + c) + deviation * deviation);
+        Put(Load(sums + c) + deviation, sums + c);
+        if (squares) Put(Load(squares + c) + deviation * deviation, squares + c);
       });
     }
   }
@@ -33,15 +33,15 @@ class NormalizationKernels : public Base {
                     int64_t begin, int64_t end, const Wide* scale, Wide* sums,
                     Wide* products) const override {
     const Normalization job = shared_job;
-    std::fill_n(sums, job.channels, Wide{0});
-    std::fill_n(products, job.channels, Wide{0});
+    std::fill_n(sums, RoundUp(job.channels, kLanes<T>), Wide{0});
+    std::fill_n(products, RoundUp(job.channels, kLanes<T>), Wide{0});
     for (int64_t row = begin; row < end; ++row) {
       const T *const x = Row(job, job.features, row), *const upstream =
                                                           Row(job, gradient.output_gradient, row);
       TFSC_FOR_CHANNELS(T, job.channels, {
         const auto [deviation, g] = Read(job, scale, x, upstream, step, c);
-        step.Set(sums + c, step.Get(sums + c) + g);
-        step.Set(products + c, step.Get(products + c) + g * deviation);
+        Put(Load(sums + c) + g, sums + c);
+        Put(Load(products + c) + g * deviation, products + c);
       });
     }
   }

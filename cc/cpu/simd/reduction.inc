@@ -3,6 +3,7 @@
 template <class T, class Base>
 class ReductionKernels : public Base {
   using Wide = WideOf<T>;
+  using Indices = typename VectorType<int32_t, kLanes<T> * sizeof(int32_t)>::Type;
 
  public:
   void Store(const Wide* from, int64_t count, void* to, int64_t offset) const override {
@@ -32,7 +33,7 @@ class ReductionKernels : public Base {
         Accumulate(job, splits[row], splits[row + 1], scratch);
         const bool mean = job.reducer == Reducer::kMean;
         TFSC_FOR_CHANNELS(T, channels, {
-          const Vector<T> values = step.Get(scratch + c);
+          const Vector<T> values = Load(scratch + c);
           Emit(step, stream, to + c, mean ? values / Wide(count) : values);
         });
       }
@@ -42,7 +43,7 @@ class ReductionKernels : public Base {
 
   void CombineRows(const std::vector<Term>& terms, int64_t channels, int64_t begin, int64_t end,
                    Wide* scratch, void* output) const override {
-    Wide* const part = scratch + channels;
+    Wide* const part = scratch + RoundUp(channels, kLanes<T>);
     for (int64_t row = begin; row < end; ++row) {
       std::fill_n(scratch, channels, Wide{0});
       for (const Term& term : terms) {
@@ -52,7 +53,7 @@ class ReductionKernels : public Base {
         Wide* const sums = scratch + term.first_channel;
         const Wide sign = term.negate ? -1 : 1;
         TFSC_FOR_CHANNELS(T, term.sum.channels,
-                          step.Set(sums + c, step.Get(sums + c) + sign * step.Get(part + c)));
+                          step.Set(sums + c, step.Get(sums + c) + sign * Load(part + c)));
       }
       CopyRow(scratch, channels, static_cast<T*>(output) + row * channels);
     }
@@ -77,16 +78,26 @@ class ReductionKernels : public Base {
       int32_t* const best = winners + row * channels;
       std::fill_n(best, channels, first < last ? first : -1);
       if (last - first < 2) continue;
-      CopyRow(Fetch(job, first), channels, scratch);
+      // Each vector of the largest values is followed by one of their entries.
+      const T* from = Fetch(job, first);
+      TFSC_FOR_CHANNELS(T, channels, {
+        Put(step.Get(from + c), scratch + 2 * c);
+        Put((Vector<T>)(MaskOf<T>{} + first), scratch + 2 * c + kLanes<T>);
+      });
       for (int32_t entry = first + 1; entry < last; ++entry) {
-        const T* from = Fetch(job, entry);
+        from = Fetch(job, entry);
         TFSC_FOR_CHANNELS(T, channels, {
-          const Vector<T> values = step.Get(from + c), largest = step.Get(scratch + c);
-          const auto wins = (values > largest) | (values != values);
-          step.Set(scratch + c, wins ? values : largest);
-          const int count = std::min<int64_t>(kLanes<T>, channels - c);
-          for (int i = 0; i < count; ++i) best[c + i] = wins[i] ? entry : best[c + i];
+          Wide *const largest = scratch + 2 * c, *const entries = largest + kLanes<T>;
+          const Vector<T> values = step.Get(from + c);
+          const MaskOf<T> wins = (values > Load(largest)) | (values != values);
+          Put(wins ? values : Load(largest), largest);
+          Put((Vector<T>)(wins ? MaskOf<T>{} + entry : (MaskOf<T>)Load(entries)), entries);
         });
+      }
+      for (int64_t c = 0; c < channels; c += kLanes<T>) {
+        const MaskOf<T> entries = (MaskOf<T>)Load(scratch + 2 * c + kLanes<T>);
+        const Indices narrow = __builtin_convertvector(entries, Indices);
+        std::memcpy(best + c, &narrow, std::min<int64_t>(kLanes<T>, channels - c) * sizeof *best);
       }
     }
   }
@@ -106,10 +117,8 @@ class ReductionKernels : public Base {
   void ReturnToWinners(const Lists& inverted, int64_t channels, const int32_t* winners,
                        const void* values, int64_t begin, int64_t end, Wide* scratch,
                        void* output) const override {
-    using Indices = typename VectorType<int32_t, kLanes<T> * sizeof(int32_t)>::Type;
-    using Mask = decltype(Vector<T>{} == Vector<T>{});
     for (int64_t row = begin; row < end; ++row) {
-      std::fill_n(scratch, channels, Wide{0});
+      for (int64_t c = 0; c < channels; c += kLanes<T>) Put(Vector<T>{}, scratch + c);
       for (int64_t entry = inverted.row_splits[row]; entry < inverted.row_splits[row + 1];
            ++entry) {
         const int64_t at = inverted.index[entry] * channels;
@@ -118,8 +127,8 @@ class ReductionKernels : public Base {
           Indices best;  // may reach past the row: `winners` has a vector to spare
           std::memcpy(&best, winners + at + c, sizeof best);
           const Vector<T> from = step.Get(static_cast<const T*>(values) + at + c);
-          const Mask won = __builtin_convertvector(best == edge, Mask);
-          step.Set(scratch + c, step.Get(scratch + c) + (won ? from : Vector<T>{}));
+          const MaskOf<T> won = __builtin_convertvector(best == edge, MaskOf<T>);
+          Put(Load(scratch + c) + (won ? from : Vector<T>{}), scratch + c);
         });
       }
       CopyRow(scratch, channels, static_cast<T*>(output) + row * channels);
@@ -156,18 +165,18 @@ class ReductionKernels : public Base {
     const int64_t channels = job.channels;
     const T* from = Fetch(job, begin);
     Wide weight = Weight(job, begin);
-    TFSC_FOR_CHANNELS(T, channels, step.Set(result + c, step.Get(from + c) * weight));
+    TFSC_FOR_CHANNELS(T, channels, Put(step.Get(from + c) * weight, result + c));
     for (int64_t entry = begin + 1; entry < end; ++entry) {
       from = Fetch(job, entry);
       if (job.reducer == Reducer::kMax) {
         TFSC_FOR_CHANNELS(T, channels, {
-          const Vector<T> values = step.Get(from + c), largest = step.Get(result + c);
-          step.Set(result + c, ((values > largest) | (values != values)) ? values : largest);
+          const Vector<T> values = step.Get(from + c), largest = Load(result + c);
+          Put(((values > largest) | (values != values)) ? values : largest, result + c);
         });
       } else {
         weight = Weight(job, entry);
         TFSC_FOR_CHANNELS(T, channels,
-                          step.Set(result + c, step.Get(result + c) + step.Get(from + c) * weight));
+                          Put(Load(result + c) + step.Get(from + c) * weight, result + c));
       }
     }
   }

@@ -71,16 +71,16 @@ class RowwiseKernels : public Base {
                              Wide* beta_sums) const override {
     const int64_t channels = job.channels;
     const Wide* const gamma = static_cast<const Wide*>(job.gamma);
-    std::fill_n(gamma_sums, channels, Wide{0});
-    std::fill_n(beta_sums, channels, Wide{0});
+    std::fill_n(gamma_sums, RoundUp(channels, kLanes<T>), Wide{0});
+    std::fill_n(beta_sums, RoundUp(channels, kLanes<T>), Wide{0});
     for (int64_t row = begin; row < end; ++row) {
       const Wide inverse = Center(job, row, centered);
       const T* const upstream = static_cast<const T*>(gradient.output_gradient) + row * channels;
       Vector<T> sums{}, products{};
       TFSC_FOR_CHANNELS(T, channels, {
         const Vector<T> g = step.Get(upstream + c), normalized = Load(centered + c) * inverse;
-        step.Set(beta_sums + c, step.Get(beta_sums + c) + g);
-        step.Set(gamma_sums + c, MultiplyAdd(g, normalized, step.Get(gamma_sums + c)));
+        Put(Load(beta_sums + c) + g, beta_sums + c);
+        Put(MultiplyAdd(g, normalized, Load(gamma_sums + c)), gamma_sums + c);
         const Vector<T> scaled = g * step.Get(gamma + c);
         sums += scaled;
         products = MultiplyAdd(scaled, normalized, products);
@@ -104,8 +104,9 @@ class RowwiseKernels : public Base {
     TFSC_FOR_CHANNELS(T, job.channels, sums += step.Get(x + c));
     const Wide mean = SumOfLanes<Wide>(sums) / job.channels;
     TFSC_FOR_CHANNELS(T, job.channels, {
-      step.Set(centered + c, step.Get(x + c) - mean);
-      squares = MultiplyAdd(Load(centered + c), Load(centered + c), squares);
+      const Vector<T> values = step.Trim(step.Get(x + c) - mean);
+      Put(values, centered + c);
+      squares = MultiplyAdd(values, values, squares);
     });
     return 1 / std::sqrt(SumOfLanes<Wide>(squares) / job.channels + Wide(job.epsilon));
   }

@@ -17,6 +17,8 @@ struct VectorType {
 
 template <class T>
 using Vector = typename VectorType<WideOf<T>, kVectorBytes>::Type;
+template <class T>
+using MaskOf = decltype(Vector<T>{} == Vector<T>{});
 using Words = VectorType<uint32_t, kVectorBytes>::Type;
 using HalfWords = VectorType<uint16_t, kVectorBytes / 2>::Type;
 
@@ -105,28 +107,59 @@ struct Whole {
   TFSC_INLINE void Set(T* to, Vector<T> values) const {
     Put(values, to);
   }
+  template <class V>
+  TFSC_INLINE V Trim(V values) const {
+    return values;
+  }
 };
 
+// A load cannot take its value from a recent partial store, but must wait for the cache. So sums
+// that are read again soon should lie in padded scratch, and go through Load and Put.
 struct Part {
   int count;
 
   template <class T>
   TFSC_INLINE Vector<T> Get(const T* from) const {
+#ifdef TFSC_LOAD_BYTES
+    const auto bytes = TFSC_LOAD_BYTES(from, count * sizeof(T));
+    return Load(reinterpret_cast<const T*>(&bytes));
+#else
+#ifdef TFSC_LOAD_WORDS
+    if constexpr (std::is_floating_point_v<T>) return (Vector<T>)TFSC_LOAD_WORDS(from, Mask<T>());
+#endif
     T padded[kLanes<T>] = {};
     TFSC_UNROLL
     for (int i = 0; i < kLanes<T> - 1; ++i) {
       if (i < count) padded[i] = from[i];
     }
     return Load(padded);
+#endif
   }
   template <class T>
   TFSC_INLINE void Set(T* to, Vector<T> values) const {
+#ifdef TFSC_STORE_BYTES
+    Words bytes{};
+    Put(values, reinterpret_cast<T*>(&bytes));
+    TFSC_STORE_BYTES(to, count * sizeof(T), bytes);
+#else
     T padded[kLanes<T>];
     Put(values, padded);
     TFSC_UNROLL
     for (int i = 0; i < kLanes<T> - 1; ++i) {
       if (i < count) to[i] = padded[i];
     }
+#endif
+  }
+  // With zeros past the row's end.
+  template <class V>
+  TFSC_INLINE V Trim(V values) const {
+    return Mask<std::decay_t<decltype(values[0])>>() ? values : V{};
+  }
+
+  template <class Wide>
+  TFSC_INLINE MaskOf<Wide> Mask() const {
+    static constexpr Wide kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return Load(kNumbers) < static_cast<Wide>(count);
   }
 };
 
