@@ -13,6 +13,7 @@ from . import report
 from .contest import Side, race
 
 _CASE = "MinkUNet18-inference"
+_THREADS = 32
 
 
 def _first_result(cloud: Path, environment: dict[str, str]) -> tuple[float, float]:
@@ -33,6 +34,8 @@ def run(
         forms = sides[0].ask("measure", "export_network", str(cloud.parent))
         sides += [stack.enter_context(start(f"exported, {x}", **forms[x])) for x in forms]
         times = race(sides, [_CASE], rounds)[_CASE]
+    with start("exported", **forms["ONNX with our library"]) as server:
+        held = server.ask("measure", "one_request_on_each", _THREADS)
     firsts = {
         f"exported, {x}": min(_first_result(cloud, forms[x]) for _ in range(2)) for x in forms
     }
@@ -47,4 +50,5 @@ def run(
     ]
     speeds = [f"speed against {name}" for name in ("ours", *peers)]
     report.print_table([_CASE, "ms", *speeds, "first result, s", "peak MB"], rows)
-    return {"seconds": times, "first result": firsts}
+    print(f"Our ONNX library: {held[0]:.0f} MB on 1 thread, and {held[1]:.0f} MB on {_THREADS}.")
+    return {"seconds": times, "first result": firsts, "megabytes on many threads": held}

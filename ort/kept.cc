@@ -22,16 +22,11 @@ struct MapEntry {
   HeldMap held{};
 };
 
-struct SetEntry {
-  std::weak_ptr<Manager> manager;
-  Stride stride;
-};
-
 struct Registry {
   std::mutex mutex;  // which also guards the members of every KeptMaps and KeptSets
   std::unordered_map<int64_t, MapEntry> maps;
   int64_t last_token = 0;
-  std::vector<SetEntry> sets;
+  std::vector<std::weak_ptr<Manager>> sets;
 };
 
 // It is never destroyed, because a session may outlive the statics of this library.
@@ -40,9 +35,9 @@ Registry& TheRegistry() {
   return registry;
 }
 
-bool HasVoxels(Backend& backend, Manager& manager, const Stride& stride, const Input& voxels) {
+bool HasVoxels(Backend& backend, Manager& manager, const Input& voxels) {
   const OwnedOutput own(backend);
-  GetCoordinates(backend, manager, stride, own);
+  GetCoordinates(backend, manager, manager.root().stride, own);
   const auto* const given = static_cast<const int64_t*>(voxels.data);
   return own.tensor().shape == voxels.shape &&
          std::equal(given, given + voxels.size(), static_cast<const int32_t*>(own.tensor().data));
@@ -95,26 +90,27 @@ void KeptSets::Clear() {
   freed.swap(managers_);
 }
 
-void KeptSets::Keep(const std::shared_ptr<Manager>& manager, const Stride& stride) {
+void KeptSets::Keep(const std::shared_ptr<Manager>& manager) {
   const std::lock_guard lock(TheRegistry().mutex);
-  std::vector<SetEntry>& sets = TheRegistry().sets;
-  const auto is_freed = [](const SetEntry& each) { return each.manager.expired(); };
+  auto& sets = TheRegistry().sets;
+  const auto is_freed = [](const auto& each) { return each.expired(); };
   sets.erase(std::remove_if(sets.begin(), sets.end(), is_freed), sets.end());
-  sets.push_back({manager, stride});
+  sets.push_back(manager);
   managers_.push_back(manager);
 }
 
 std::shared_ptr<Manager> KeptSets::ManagerOf(Backend& backend, const Input& voxels,
-                                             const Stride& stride) {
+                                             const Stride& stride, bool any_stride) {
   std::unique_lock lock(TheRegistry().mutex);
-  const std::vector<SetEntry> sets = TheRegistry().sets;
+  const auto sets = TheRegistry().sets;
   lock.unlock();
   for (auto each = sets.rbegin(); each != sets.rend(); ++each) {
-    const auto known = each->stride == stride ? each->manager.lock() : nullptr;
-    if (known && HasVoxels(backend, *known, stride, voxels)) return WithoutMemo(backend, *known);
+    const auto known = each->lock();
+    const bool fits = known && (any_stride || known->root().stride == stride);
+    if (fits && HasVoxels(backend, *known, voxels)) return WithoutMemo(backend, *known);
   }
   const auto made = MakeManager(backend, voxels, stride, -1, false, OwnedOutput(backend));
-  Keep(made, stride);
+  Keep(made);
   return WithoutMemo(backend, *made);
 }
 

@@ -40,10 +40,11 @@ class KeptMaps {
 class KeptSets {
  public:
   void Clear();
-  void Keep(const std::shared_ptr<Manager>& manager, const operations::Stride& stride);
+  void Keep(const std::shared_ptr<Manager>& manager);
   // A manager of its own, so that the maps that are made from it are not kept with the set.
+  // With `any_stride`, its root may have another stride that the voxels fit.
   std::shared_ptr<Manager> ManagerOf(Backend& backend, const operations::Input& voxels,
-                                     const operations::Stride& stride);
+                                     const operations::Stride& stride, bool any_stride = false);
 
  private:
   std::vector<std::shared_ptr<Manager>> managers_;

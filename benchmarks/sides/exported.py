@@ -3,9 +3,11 @@
 As a program, this gives one result for the cloud in its argument, and prints its peak memory.
 """
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +47,18 @@ def setup(name: str, inputs: Inputs) -> Callable[[], list[Any]]:
     parameters = np.load(_MODEL.with_name("parameters.npy"))
     batch = {"features": inputs.normal("x", inputs.rows, 4), "coordinates": inputs.coordinates}
     return lambda: [*run(batch), parameters]
+
+
+def one_request_on_each(inputs: Inputs, threads: int) -> list[float]:
+    """The megabytes after one thread's requests, and after one more on each of the others."""
+    run, used = setup("", inputs), []
+    with contextlib.ExitStack() as stack:  # the threads live on, as a server's do
+        for requests in (3, *[1] * (threads - 1)):
+            thread = stack.enter_context(ThreadPoolExecutor(1))
+            for _ in range(requests):
+                thread.submit(run).result()
+            used.append(resident_mb("VmRSS"))
+    return [used[0], used[-1]]
 
 
 if __name__ == "__main__":

@@ -172,6 +172,19 @@ def test_keras_refuses_float16_and_the_layer_stays_as_it_was(rng):
     assert_array_equal(layer(x), expected)
 
 
+def test_another_rounding_of_the_features_is_refused():
+    config, by_maximum = keras.quantizers.Int8QuantizationConfig, keras.quantizers.AbsMaxQuantizer
+    model = functional()
+    for quantizer in (None, by_maximum(axis=0), by_maximum(value_range=(-7, 7))):
+        with pytest.raises(ValueError, match="Leave out activation_quantizer"):
+            model.quantize(config=config(activation_quantizer=quantizer))
+    assert not int8_shapes(model)
+    model.quantize(config=config(activation_quantizer=None), filters="dense")
+    assert int8_shapes(model) == [(24, 3)]
+    model.quantize(config=config(activation_quantizer=by_maximum(axis=-1)))
+    assert len(int8_shapes(model)) > 1
+
+
 def test_fused_steps_stay_fused(rng):
     x, block = random_tensor(rng, 16, "float32"), sc.models.ResidualBlock(16)
     block(x)

@@ -18,8 +18,6 @@ FILES = sorted(Path(__file__).parent.glob("stored/*/*.onnx"))
 def test_it_gives_its_stored_outputs(file, tmp_path):
     batch, expected = (dict(np.load(file.with_suffix(f".{x}.npz"))) for x in ("inputs", "outputs"))
     found = run_exported(tmp_path, [batch], ["onnx", "onnx_with_library"], file)
-    if file.stem == "quantized":  # without the library, the features are not rounded to int8
-        assert_alike({"onnx": found.pop("onnx")}, [expected], 2e-2)
     assert_alike(found, [expected], ONE_LEVEL if file.stem == "quantized" else 1e-4)
 
 

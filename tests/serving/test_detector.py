@@ -1,11 +1,10 @@
 """One file from a cloud's points to its boxes."""
 
 import numpy as np
-import onnx
 import pytest
 import tensorflow as tf
 from detectors import detector, scenes, varied
-from exported import assert_alike, run_exported, with_edge_cases
+from exported import assert_alike, check_onnx, run_exported, with_edge_cases
 
 import tf_sparseconv as sc
 
@@ -36,7 +35,7 @@ def test_an_onnx_file_finds_the_models_boxes(rng, tmp_path):
     expected = [detected(model, cloud, 0.3, 0.1) for cloud in clouds]
     assert 2 < len(expected[0]["scores"]) < len(detected(model, clouds[0], 0.3, None)["scores"])
     sc.serving.export(model, tmp_path / "model.onnx", score_threshold=0.3, nms_threshold=0.1)
-    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+    check_onnx(tmp_path / "model.onnx")
     assert_alike(run_exported(tmp_path, clouds, ["onnx", "onnx_with_library"]), expected)
 
 
@@ -53,6 +52,10 @@ def test_a_saved_model_does_too_with_raw_features_and_codes(rng, tmp_path):
     raw = np.tile(cloud["features"] * 2, 2)
     served = tf.saved_model.load(tmp_path)
     assert_alike({"saved_model": [served.serve(cloud["positions"], raw)]}, [expected])
+    mask = np.array([[True], [False]]).repeat(len(raw), 1)
+    both = served.serve_clouds(np.stack([cloud["positions"]] * 2), np.stack([raw] * 2), mask)
+    assert_alike({"clouds": [{key: x[0] for key, x in both.items()}]}, [expected])
+    assert np.all(both["labels"][1] == -1) and not np.any(both["scores"][1])
 
 
 @pytest.mark.slow

@@ -1,6 +1,8 @@
 """The custom-op library for ONNX Runtime, by itself. test_portable.py checks its results."""
 
 import contextlib
+import ctypes
+import json
 import re
 import shutil
 import subprocess
@@ -14,7 +16,7 @@ import onnxruntime
 import pytest
 import zoo
 from exported import shaken
-from helpers import ROOT, child_environment, too_large_to_emulate
+from helpers import ROOT, child_environment, random_voxels, too_large_to_emulate
 from numpy.testing import assert_array_equal
 from onnx import numpy_helper
 from onnx_cpp import compile_cpp, needs_onnx_cpp
@@ -25,8 +27,8 @@ pytestmark = too_large_to_emulate
 L, M = sc.layers, sc.models
 
 
-def session_of(model, threads=1):
-    options = onnxruntime.SessionOptions()
+def session_of(model, threads=1, options=None):
+    options = options or onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, threads
     options.register_custom_ops_library(str(sc.serving.onnx_library()))
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
@@ -54,8 +56,49 @@ def test_threads_that_share_a_session_get_the_same_bits(exported, rng):
         assert_array_equal(actual, wanted)
 
 
+def test_a_session_on_two_streams(exported, rng, tmp_path):
+    """One stream makes the maps and the other reads them, each on whichever thread is free."""
+    options, plan = onnxruntime.SessionOptions(), tmp_path / "streams.json"
+    options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+    options.inter_op_num_threads = 3
+    options.add_session_config_entry("session.inter_op.allow_spinning", "0")
+    options.add_session_config_entry("session.node_partition_config_file", str(plan))
+    session_of(exported, options=options)  # which writes the plan for one stream
+    written = json.loads(plan.read_text())
+    (nodes,) = written["streams"]
+    streams = [[x for x in nodes if ("Map [" in x) == makes] for makes in (True, False)]
+    assert min(map(len, streams)) > 3
+    plan.write_text(json.dumps(written | {"streams": streams, "devices": written["devices"] * 2}))
+    alone, split = session_of(exported), onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    for count in rng.integers(5, 150, 40):
+        batch = zoo.voxel_batch(rng, count=int(count))
+        assert_array_equal(split.run(None, batch)[0], alone.run(None, batch)[0])
+
+
+def heap_in_use():
+    """The bytes that malloc has handed out."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    fields = [(f"field{i}", ctypes.c_size_t) for i in range(10)]
+    mallinfo.restype = type("Info", (ctypes.Structure,), {"_fields_": fields})
+    found = mallinfo()
+    return found.field4 + found.field7  # hblkhd and uordblks
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="it needs glibc 2.33")
+def test_nothing_is_kept_for_each_thread(exported, rng):
+    voxels = random_voxels(rng, 4000, side=16)
+    batch = {"coordinates": voxels, "features": np.ones((len(voxels), 4), np.float32)}
+    session, used = session_of(exported), []
+    with contextlib.ExitStack() as stack:  # no thread ends, so none can take another's identity
+        for _ in range(32):
+            stack.enter_context(ThreadPoolExecutor(1)).submit(session.run, None, batch).result()
+            used.append(heap_in_use())
+    one_map = len(voxels) * 27 * 4 / 3  # about a third of the cells are full
+    assert (used[-1] - used[7]) / 24 < one_map / 2
+
+
 def one_node_models(model, batch):
-    """Each of our nodes with the inputs that it gets. A map's token lives as long as `whole`."""
+    """Each of our nodes with the inputs that it gets. Its map is made again from those."""
     ours = [node for node in model.graph.node if node.domain == "tf_sparseconv"]
     values = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer} | batch
     wanted = sorted({name for node in ours for name in [*node.input, *node.output]} - {*values})

@@ -11,6 +11,7 @@ import zoo
 from exported import (
     assert_alike,
     check_exports,
+    check_onnx,
     export_both,
     run_exported,
     shaken,
@@ -130,6 +131,18 @@ def test_a_subclassed_keras_model_in_half_precision(rng, tmp_path):
     assert served.serve(batch).keys() == {"y"}
 
 
+def test_nan_passes_through_max_pooling(rng, tmp_path):
+    inputs, batch = sc.Input(4), zoo.voxel_batch(rng)
+    x = L.ToSparse()(inputs)
+    model = sc.Model(inputs, {"near": L.MaxPooling3D()(x), "all": L.GlobalMaxPooling()(x)})
+    batch["features"][[0, 9, -1], [0, 1, 2]] = np.nan
+    expected = {key: np.array(sc.features(y)) for key, y in model(batch).items()}
+    assert [np.isnan(each).sum() for each in expected.values()] == [3, 3]
+    export_both(model, tmp_path)
+    for way, (found,) in run_exported(tmp_path, [batch]).items():
+        np.testing.assert_equal(found, expected, way)
+
+
 def small_model(kind=sc.Model, layer=None):
     inputs = sc.Input(4)
     x = L.Conv3D(2, 3, strides=2)(L.ToSparse()(inputs))
@@ -233,6 +246,7 @@ def test_a_cpp_program_classifies_a_scan(aerial_onnx, scan, tmp_path):
 
 def test_the_command_exports_from_raw_points(aerial_onnx, scan):
     points, aerial, batch = scan
+    check_onnx(aerial_onnx)
     assert scans.run("export", "aerial", aerial_onnx.with_name("portable"), "--portable") == 0
     batch["positions"][7] = np.nan
     expected = aerial.predict(points | dict(zip("xyz", batch["positions"].T, strict=True))).codes

@@ -71,6 +71,37 @@ def test_odd_clouds(rng, exported):
         serve(positions, features[:1])
 
 
+def test_requests_that_a_server_joins_stay_apart(rng, exported):
+    """As TensorFlow Serving does it: each is padded with zeros, and they are joined on axis 0."""
+    (model, path), clouds = exported, [cloud(rng, 400), cloud(rng, 250)]
+    requests = [(*each, np.ones(len(each[0]), bool)) for each in clouds]
+    joined = [np.zeros((2, *x.shape), x.dtype) for x in requests[0]]
+    for i, request in enumerate(requests):
+        for whole, part in zip(joined, request, strict=True):
+            whole[i, : len(part)] = part
+    loaded = tf.saved_model.load(path)
+    inputs = dict(zip(("positions", "features", "mask"), joined, strict=True))
+    first, second = loaded.signatures["serve_clouds"](**inputs)["classes"].numpy()
+    np.testing.assert_array_equal(first, CODES[by_quantizing(model, *clouds[0])])
+    np.testing.assert_array_equal(second, [*CODES[by_quantizing(model, *clouds[1])], *[-1] * 150])
+    assert len(loaded.serve_clouds(*(x[:0] for x in joined))["classes"]) == 0
+    for name, wrong in [("mask", joined[2][:, :1]), ("mask", joined[2][:1])]:
+        with pytest.raises(BAD_INPUT, match=f"{name}: must have a row for each"):
+            loaded.serve_clouds(**inputs | {name: wrong})
+
+
+def test_masked_points_are_left_out(rng, exported, tmp_path):
+    model, (positions, features), mask = exported[0], cloud(rng), rng.random(400) < 0.7
+    expected = np.full(400, -1)
+    expected[mask] = by_quantizing(model, positions[mask], features[mask])
+    assert np.any(expected[mask] != by_quantizing(model, positions, features)[mask])
+    sc.serving.export(model, tmp_path, voxel_size=VOXEL, mask=True)
+    loaded = tf.saved_model.load(tmp_path)
+    np.testing.assert_array_equal(loaded.serve(positions, features, mask)["classes"], expected)
+    found = loaded.serve_clouds(positions[None], features[None], mask[None])
+    np.testing.assert_array_equal(found["classes"], [expected])
+
+
 def test_preprocessing_and_row_lengths(rng, tmp_path):
     def with_height(positions, intensity):
         height = positions[:, 2:] - tf.reduce_min(positions[:, 2])

@@ -62,6 +62,45 @@ def test_scores_are_matched_by_voxel(make, tmp_path):
     assert_close(result["probabilities"], expected, 1e-6)
 
 
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(1, keepdims=True)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def ending_in(function):
+    return functional(copying(), L.ToFeatures(), keras.layers.Lambda(function, output_shape=(2,)))
+
+
+ENDINGS = {
+    "two softmaxes": (
+        lambda x: keras.ops.average([tf.nn.softmax(x), tf.nn.softmax(3 * x)], axis=0),
+        (softmax(MEANS) + softmax(3 * MEANS)) / 2,
+    ),
+    "a softmax by hand": (lambda x: tf.exp(tf.nn.log_softmax(x)), softmax(MEANS)),
+    "two sigmoids": (
+        lambda x: 0.25 * tf.sigmoid(x) + 0.75 * tf.sigmoid(3 * x),
+        0.25 * sigmoid(MEANS) + 0.75 * sigmoid(3 * MEANS),
+    ),
+    "gated logits": (lambda x: x * tf.sigmoid(x) / 4, softmax(MEANS * sigmoid(MEANS) / 4)),
+    "logarithms": (lambda x: tf.math.log(tf.nn.softmax(x)), softmax(MEANS)),
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_only_logits_get_a_softmax(name, tmp_path):
+    function, expected = ENDINGS[name]
+    found = served(ending_in(function), tmp_path)["probabilities"]
+    assert_close(found, expected * np.isfinite(POSITIONS[:, :1]), 1e-6)
+
+
+def test_scaled_probabilities_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="End the model with logits, or with probabilities"):
+        served(ending_in(lambda x: 100 * tf.nn.softmax(x)), tmp_path)
+
+
 def test_a_point_whose_voxel_was_pruned_has_no_class(tmp_path):
     prune = keras.layers.Lambda(lambda x: sc.nn.prune(x, sc.features(x)[:, 0] >= 0))
     result = served(functional(prune), tmp_path, codes=[7, 8])

@@ -1,11 +1,15 @@
 """Exports a model in both portable forms, and runs them in the three ways."""
 
+import atexit
+import functools
 import json
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import onnx
+import onnx.inliner
 import tensorflow as tf
 from helpers import ROOT, WITHOUT_GPUS, assert_close, child_environment
 
@@ -17,7 +21,47 @@ WAYS = ("saved_model", "onnx", "onnx_with_library")
 def export_both(model, folder, **options):
     sc.serving.export_portable(model, folder / "portable", **options)
     sc.serving.export_onnx(model, folder / "model.onnx", **options)
-    onnx.checker.check_model(folder / "model.onnx", full_check=True)
+    check_onnx(folder / "model.onnx")
+
+
+def check_onnx(path):
+    """Providers need each value's rank, whether or not they put our functions inline."""
+    model = onnx.load(path)
+    onnx.checker.check_model(model)
+    for each in (model, onnx.inliner.inline_local_functions(model)):
+        inferred = onnx.shape_inference.infer_shapes(each, check_type=True, strict_mode=True)
+        assert not list(_without_rank(inferred.graph))
+
+
+def _without_rank(graph):
+    types = {x.name: x.type for x in (*graph.value_info, *graph.output)}
+    for node in graph.node:
+        for kind in (types.get(name, onnx.TypeProto()) for name in node.output if name):
+            if not (kind.tensor_type.HasField("shape") or kind.HasField("sequence_type")):
+                yield f"{node.op_type} {node.name}"
+        for attribute in node.attribute:
+            yield from _without_rank(attribute.g) if attribute.HasField("g") else ()
+
+
+@functools.cache
+def _runner():
+    """One process serves all tests, since importing TensorFlow takes longer than most of them."""
+    command = [sys.executable, ROOT / "tests/support/run_exported.py"]
+    log, environment = tempfile.TemporaryFile("w+"), child_environment(**WITHOUT_GPUS)  # noqa: SIM115
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+    process = subprocess.Popen(command, env=environment, text=True, **pipes)
+    atexit.register(lambda: (process.kill(), process.__exit__(None, None, None), log.close()))
+    return process, log
+
+
+def _run(jobs):
+    process, log = _runner()
+    try:
+        print(json.dumps(jobs), file=process.stdin, flush=True)
+        assert process.stdout.readline() == "done\n", (log.seek(0), log.read()[-3000:])[1]
+    except BaseException:  # or the next test could get this one's answer
+        _runner.cache_clear()
+        raise
 
 
 def run_exported(folder, batches, ways=WAYS, onnx_file=None):
@@ -33,10 +77,7 @@ def run_exported(folder, batches, ways=WAYS, onnx_file=None):
             jobs.append(
                 [str(models[way][0]), str(inputs), models[way][1], f"{folder}/{way}{i}.npz"]
             )
-    command = [sys.executable, ROOT / "tests/support/run_exported.py", json.dumps(jobs)]
-    environment = child_environment(**WITHOUT_GPUS)
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+    _run(jobs)
     return {w: [dict(np.load(folder / f"{w}{i}.npz")) for i in range(len(batches))] for w in ways}
 
 

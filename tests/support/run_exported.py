@@ -1,16 +1,18 @@
-"""Runs exported models in a Python that cannot import this package: `run_exported.py JOBS`.
+"""Runs exported models in a Python that cannot import this package.
 
-JOBS is a JSON list of `[model, inputs.npz, library or null, outputs.npz]`. A run that fails stores
-its message under the key `error`. TensorFlow is imported only if there is a SavedModel.
+Each line of input is a JSON list of `[model, inputs.npz, library or null, outputs.npz]`, and is
+answered with a line once it is done. A run that fails stores its message under the key `error`.
 """
 
 import functools
+import gc
 import json
 import sys
 
 import numpy as np
 
 sys.modules["tf_sparseconv"] = None
+gc.set_threshold(200_000, 20, 50)  # as in conftest.py
 
 
 @functools.cache
@@ -20,6 +22,7 @@ def load(path, library):
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if library:
             options.register_custom_ops_library(library)
         session = onnxruntime.InferenceSession(path, options)
@@ -31,10 +34,13 @@ def load(path, library):
     return lambda inputs: loaded.signatures["serving_default"](**inputs)
 
 
-for model, inputs, library, outputs in json.loads(sys.argv[1]):
-    run = load(model, library)
-    try:
-        results = run(dict(np.load(inputs)))
-    except Exception as error:
-        results = {"error": str(error)}
-    np.savez(outputs, **results)
+for line in sys.stdin:
+    for model, inputs, library, outputs in json.loads(line):
+        run = load(model, library)
+        try:
+            results = run(dict(np.load(inputs)))
+        except Exception as error:
+            results = {"error": str(error)}
+        np.savez(outputs, **results)
+    load.cache_clear()
+    print("done", flush=True)

@@ -35,12 +35,16 @@ def write(
     signature: Sequence[Any],
     path: Path,
     is_onnx: bool,
+    extend: saved_model.Extend | None = None,
 ) -> None:
-    form = importlib.import_module(".onnx_file", __package__) if is_onnx else saved_model
+    """`extend` applies only to a SavedModel."""
     frozen = Frozen(model, function, signature)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft:
-        form.write(frozen, signature, draft)
+        if is_onnx:
+            importlib.import_module(".onnx_file", __package__).write(frozen, signature, draft)
+        else:
+            saved_model.write(frozen, signature, draft, extend)
 
 
 def export_model(model: keras.Model, path: PathLike, signature: Any, is_onnx: bool) -> None:

@@ -70,10 +70,11 @@ def _converted(
 
 
 def _make_axes_constant(draft: Any) -> None:
-    """tf2onnx casts or reshapes a reduction's axes, which hides the rank of its result."""
-    for node in [x for x in draft.get_nodes() if x.type.startswith("Reduce") and x.input[1:]]:
+    """tf2onnx casts or reshapes a node's axes, which hides the rank of its result."""
+    kinds = ("Reduce", "Squeeze", "Unsqueeze")
+    for node in [x for x in draft.get_nodes() if x.type.startswith(kinds) and x.input[1:]]:
         source = node.inputs[1]
-        while source.type in ("Cast", "Reshape"):
+        while source.type in ("Cast", "Reshape", "Unsqueeze"):
             source = source.inputs[0]
         if source.is_const():
             values = source.get_tensor_value(as_list=False).astype("int64").ravel()

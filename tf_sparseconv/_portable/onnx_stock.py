@@ -10,6 +10,8 @@ from .frozen import source_of
 from .onnx_arrays import OnnxArrays
 from .rewriting import Computed, Rewriter, Rule
 
+_LONGEST_TABLE = 1024
+
 
 def _floor_div(r: Rewriter, op: tf.Operation) -> Any:
     if not op.outputs[0].dtype.is_integer:
@@ -52,8 +54,22 @@ def _sign_bit(r: Rewriter, op: tf.Operation) -> Any:
         return None
     if not np.array_equal(r.constant(mask), bits.dtype.min):
         return None
-    x = r.array(bits.op.inputs[0])
-    return [Computed(r.xp.where((x < 0) | ((x == 0) & (1 / x < 0)), bits.dtype.min, 0))]
+    return [Computed(r.xp.where(_has_sign(r.array(bits.op.inputs[0])), bits.dtype.min, 0))]
+
+
+def _has_sign(x: Array) -> Array:
+    return (x < 0) | ((x == 0) & (1 / x < 0))
+
+
+def _atan2(r: Rewriter, op: tf.Operation) -> Any:
+    """ONNX Runtime has an arctangent only in float32."""
+    xp, (y, x) = _onnx(r), map(r.array, op.inputs)
+    if x.dtype != tf.float32:
+        return None
+    up, across = xp.apply("abs", y), xp.apply("abs", x)
+    slope = xp.where(up == across, xp.node("Sign", up), up / across)  # 0 / 0, or inf / inf
+    angle = xp.where(_has_sign(x), np.pi - xp.apply("atan", slope), xp.apply("atan", slope))
+    return [Computed(xp.where(_has_sign(y), -angle, angle))]
 
 
 def _one_hot(r: Rewriter, op: tf.Operation) -> Any:
@@ -105,6 +121,56 @@ def _cumprod(r: Rewriter, op: tf.Operation) -> Any:
     for step in range((length - 1).bit_length()):
         products = products * shifted(products, 2**step)
     return [Computed(products)]
+
+
+def _roll(r: Rewriter, op: tf.Operation) -> Any:
+    xp, x, (shifts, axes) = _onnx(r), r.array(op.inputs[0]), map(r.constant, op.inputs[1:])
+    if shifts is None or axes is None:
+        return None
+    for shift, axis in zip(shifts.ravel().tolist(), axes.ravel().tolist(), strict=True):
+        size = xp.size(x, axis)
+        places = (xp.range(size) - shift) % xp.apply("maximum", size, 1)
+        x = xp.node("Gather", x, places, axis=axis)
+    return [Computed(x)]
+
+
+def _count(xp: OnnxArrays, mask: Array) -> Computed:
+    return Computed(xp.reduce("sum", xp.cast(mask, tf.float32), mask.rank - 1))
+
+
+def _bucketize(r: Rewriter, op: tf.Operation) -> Any:
+    xp, edges = _onnx(r), np.array(op.get_attr("boundaries"), np.float64)
+    x = xp.node("Unsqueeze", xp.cast(r.array(op.inputs[0]), tf.float64), [-1])
+    return None if x.rank is None else [_count(xp, ~(x < edges))]
+
+
+def _bound(r: Rewriter, op: tf.Operation) -> Any:
+    """It compares all pairs, which only a short table can afford."""
+    if not 0 < (op.inputs[0].shape[1] or 0) <= _LONGEST_TABLE:
+        return None
+    table, x = r.array(op.inputs[0])[:, None], r.array(op.inputs[1])[:, :, None]
+    return [_count(_onnx(r), table < x if op.type == "LowerBound" else ~(x < table))]
+
+
+def _broadcast_shape(r: Rewriter, op: tf.Operation) -> Any:
+    if (rank := op.outputs[0].shape[0]) is None:
+        return None
+    a, b = (r.xp.concat([r.xp.zeros([rank]) + 1, r.integers(x)])[-rank:] for x in op.inputs)
+    return [Computed(r.xp.where(a == 1, b, a))] if rank else None
+
+
+def _broadcast(r: Rewriter, op: tf.Operation) -> Any:
+    operands, rank = (r.array(op.inputs[0]), r.integers(op.inputs[1])), op.outputs[0].shape.rank
+    _onnx(r).declared.append(result := _onnx(r).node("Expand", *operands, rank=rank))
+    return [Computed(result)]
+
+
+def _cross(r: Rewriter, op: tf.Operation) -> Any:
+    def turned(x: Array) -> Array:
+        return _onnx(r).node("Gather", x, [1, 2, 0], axis=-1)
+
+    a, b = map(r.array, op.inputs)
+    return [Computed(turned(a * turned(b) - turned(a) * b))]
 
 
 def _where(xp: OnnxArrays, condition: Array, yes: Array, no: Array) -> Array:
@@ -161,7 +227,12 @@ def _by_segment(r: Rewriter, op: tf.Operation) -> Any:
 RULES: dict[str, Rule] = {
     "ArgMax": _place_of_extreme,
     "ArgMin": _place_of_extreme,
+    "Atan2": _atan2,
     "BitwiseAnd": _sign_bit,
+    "BroadcastArgs": _broadcast_shape,
+    "BroadcastTo": _broadcast,
+    "Bucketize": _bucketize,
+    "Cross": _cross,
     "Cumprod": _cumprod,
     "DivNoNan": _div_no_nan,
     "Erf": _error_function,
@@ -171,13 +242,16 @@ RULES: dict[str, Rule] = {
     "FloorMod": _remainder,
     "IsFinite": _is_finite,
     "Log1p": _log1p,
+    "LowerBound": _bound,
     "Max": _extreme,
     "Min": _extreme,
     "Mod": _remainder,
     "OneHot": _one_hot,
     "Reshape": _reshape,
+    "Roll": _roll,
     "SelectV2": _select,
     "TruncateMod": _remainder,
     "UnsortedSegmentMax": _by_segment,
     "UnsortedSegmentSum": _by_segment,
+    "UpperBound": _bound,
 }

@@ -34,7 +34,7 @@ def write(
         return traced(*tf.nest.flatten(arguments))
 
     archive = keras.export.ExportArchive()
-    archive.add_endpoint("serve", serve, signature)
+    endpoint = archive.add_endpoint("serve", serve, signature)
     if extend:
-        extend(archive, serve)
+        extend(archive, endpoint)
     archive.write_out(os.fspath(folder), verbose=False)

@@ -158,12 +158,16 @@ def _report_scores(scores: scans.Scores, json: Path | None, plot: Path | None) -
         say(f"Drew {plot}")
 
 
-def export(model: Path, output: Path, portable: bool, int8: bool) -> None:
+def export(model: Path, output: Path, portable: bool, mask: bool, int8: bool) -> None:
     """Write a SavedModel or an ONNX file that goes from raw points to class codes."""
     classifier = _load(model, int8)
-    classifier.export(output, portable=portable)
+    classifier.export(output, portable=portable, mask=mask)
     features = ", ".join(classifier.attributes) or "no columns"
     say(f"Wrote {output}. It takes positions, and as features {features}.")
+    if mask:
+        say("It also takes a mask. Make that false for noise and for withheld points.")
+    else:
+        say("Leave out noise and withheld points, or export with --mask.")
     if output.suffix.lower() == ".onnx":
         say(f"ONNX Runtime runs it as it is, and faster with the library {onnx_library()}")
     elif not portable:

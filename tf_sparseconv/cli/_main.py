@@ -144,6 +144,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_model(export)
     export.add_argument("output", type=Path, metavar="OUTPUT", help="a new folder, or FILE.onnx")
     export.add_argument("--portable", action="store_true", help="use stock TensorFlow ops only")
+    export.add_argument("--mask", action="store_true", help="add an input that leaves out points")
     _add_int8(export)
 
     info = command(_info.info)

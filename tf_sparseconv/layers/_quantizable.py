@@ -15,6 +15,13 @@ from ._base import Layer
 _LEAST_CHANNELS = 16  # narrower layers gain no time, and their errors weigh the most
 
 
+def _is_by_row(quantizer: Any) -> bool:
+    """Whether it is Keras's default for activations."""
+    default = keras.quantizers.AbsMaxQuantizer(axis=-1)
+    is_same_kind = type(quantizer) is type(default)
+    return is_same_kind and {"axis": -1} | quantizer.get_config() == default.get_config()
+
+
 class QuantizableKernel(Layer):
     """For a layer with `groups`, and a `kernel` of the shape `[K, in, out]`."""
 
@@ -55,6 +62,11 @@ class QuantizableKernel(Layer):
             )
         if "float64" in (self.compute_dtype, self.variable_dtype):
             raise NotImplementedError(f"{self.name}: stays in float64.")
+        if config is not None and not _is_by_row(config.activation_quantizer):
+            raise ValueError(
+                f"{self.name}: an int8 convolution always rounds each row of its features. Leave "
+                "out activation_quantizer, or pass `filters` that keep the convolutions in float."
+            )
         kernel = np.asarray(self.kernel.numpy(), np.float32)
         if not np.isfinite(kernel).all():
             raise ValueError(f"{self.name}: its filter has NaN or infinite weights.")

@@ -1,5 +1,6 @@
 """A SavedModel or an ONNX file, from raw points to classes."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,8 @@ from .._atomic import replacing
 from .._portable import exporting
 from .._trainer.model import declared_inputs
 from ..models import CenterPoint
-from ._scores import ROW_FAULT, point_scores
+from ._clouds import add_clouds_endpoint, masked
+from ._scores import ROW_FAULT, Scores, are_probabilities, point_scores
 
 Cloud = tuple[tf.Tensor, tf.Tensor]  # positions and features
 Preprocess = Callable[[tf.Tensor, tf.Tensor], Cloud]
@@ -38,6 +40,7 @@ def export(
     rank: int | None = None,
     codes: Sequence[int] | None = None,
     probabilities: bool = False,
+    mask: bool = False,
     portable: bool = False,
     score_threshold: float = _THRESHOLDS[0],
     nms_threshold: float | None = _THRESHOLDS[1],
@@ -50,6 +53,9 @@ def export(
     whose voxel the model has removed.
 
     For a `CenterPoint`, it gives the `boxes`, `scores` and `labels` of `detect` instead.
+
+    A SavedModel also has `serve_clouds(positions, features, mask)`, whose inputs and outputs have
+    a first axis that counts clouds. Use that one with a server that batches requests.
 
     Args:
         model: A model that gives a score for each class. Its output can be a sparse tensor on any
@@ -65,7 +71,8 @@ def export(
         rank: The number of axes. By default, that of the model's input, or else 3.
         codes: The number to give for each class, in place of its index.
         probabilities: Adds the output `probabilities`, float32 `[N, classes]`: the softmax of the
-            scores, unless the model ends in a softmax or a sigmoid. A point of class -1 has zeros.
+            scores, unless the model gives probabilities already. A point of class -1 has zeros.
+        mask: Adds the input `mask`, bool `[N]`. The points for which it is false are left out.
         portable: Writes stock TensorFlow ops only, as `export_portable` does.
         score_threshold: For a `CenterPoint`, as in its `detect`.
         nms_threshold: Likewise.
@@ -87,8 +94,14 @@ def export(
     if not is_detector and thresholds != _THRESHOLDS:
         raise ValueError("score_threshold: it and nms_threshold apply only to a CenterPoint.")
 
+    def prepared(*cloud: tf.Tensor) -> Cloud:
+        return preprocess(*cloud) if preprocess else (cloud[0], cloud[1])
+
+    def score(cloud: Cloud) -> Scores:
+        return point_scores(model, *cloud, sizes, "row_lengths" in inputs)
+
     def classify(cloud: Cloud, kept: tf.Tensor, shape: tf.Tensor) -> dict[str, tf.Tensor]:
-        scores, rows, normalized = point_scores(model, *cloud, sizes, "row_lengths" in inputs)
+        scores, rows = score(cloud)
         rows = tf.tensor_scatter_nd_update(tf.fill(shape, tf.constant(-1, tf.int64)), kept, rows)
         best = tf.argmax(scores, axis=1, output_type=tf.int32)
         outputs = {"classes": _of_rows(_coded(best, scores.shape[1], codes), rows, -1)}
@@ -108,21 +121,30 @@ def export(
         features = same_rows(features, "features", positions, "positions")
         shape = tf.shape(positions, tf.int64)[:1]
         kept = tf.where(_finite_rows(positions) & _finite_rows(features))
-        cloud = tf.gather_nd(positions, kept), tf.gather_nd(features, kept)
-        cloud = preprocess(*cloud) if preprocess else cloud
+        cloud = prepared(tf.gather_nd(positions, kept), tf.gather_nd(features, kept))
         return detect(cloud) if is_detector else classify(cloud, kept, shape)
 
-    archive = keras.export.ExportArchive()
-    archive.track(model)
+    @tf.autograph.experimental.do_not_convert
+    def serve_masked(positions: tf.Tensor, features: tf.Tensor, mask: tf.Tensor) -> Any:
+        return serve(masked(positions, mask), features)
+
     signature = [
         tf.TensorSpec([None, rank], tf.float64, "positions"),
         tf.TensorSpec([None, channels], tf.float32, "features"),
     ]
-    endpoint = archive.add_endpoint("serve", serve, signature)
     if not is_detector:
-        _refuse_other_rows(endpoint, sizes, rank, channels)
+        scorer = tf.function(lambda *cloud: score(prepared(*cloud)), autograph=False)
+        traced = scorer.get_concrete_function(*signature)
+        sample = _sample_scores(traced, sizes or np.ones(rank), channels)
+        normalized = probabilities and are_probabilities(traced.outputs[0], sample)
+    signature += [tf.TensorSpec([None], tf.bool, "mask")] if mask else []
+    function = serve_masked if mask else serve
+    extend = functools.partial(add_clouds_endpoint, signature)
     if portable or is_onnx:
-        return exporting.write(model, serve, signature, path, is_onnx)
+        return exporting.write(model, function, signature, path, is_onnx, extend)
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    extend(archive, archive.add_endpoint("serve", function, signature))
     path.parent.mkdir(parents=True, exist_ok=True)
     # A server that watches the parent folder must never see half a model.
     with replacing(path) as draft:
@@ -169,13 +191,13 @@ def _of_rows(values: tf.Tensor, rows: tf.Tensor, missing: int) -> tf.Tensor:
     return tf.gather(tf.concat([first, values], axis=0), rows + 1)
 
 
-def _refuse_other_rows(
-    serve: Callable[..., Any], voxel_size: Sequence[float] | None, rank: int, channels: int
-) -> None:
+def _sample_scores(score: Callable[..., Scores], voxel_size: Any, channels: int) -> np.ndarray:
     """Only running the model tells how many rows it gives: a classifier has one for the cloud."""
-    positions = (np.arange(5.0)[:, np.newaxis] + 0.5) * (voxel_size or np.ones(rank))
+    positions = (np.arange(5.0)[:, np.newaxis] + 0.5) * voxel_size
+    features = np.random.default_rng(0).uniform(1, 2, (len(positions), channels))
     try:
-        serve(positions, np.ones((len(positions), channels), np.float32))
+        return np.array(score(tf.constant(positions), tf.constant(features, tf.float32)).values, "f8")
     except tf.errors.OpError as error:  # any other may be the fault of this made-up cloud
         if ROW_FAULT in error.message:
             raise ValueError(ROW_FAULT) from None
+        return np.zeros((0, 0))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from .._arguments import checked, row_count
@@ -19,12 +20,12 @@ ROW_FAULT = (
 _MOVES_ROWS = re.compile(
     "Gather|Scatter|Reverse|Roll|Transpose|Segment|Dynamic|Slice|Call|If|While|Tfsc(?!Batch)"
 )
+_MAKES_LOGITS = re.compile("Placeholder$|Log|.*(MatMul|Einsum|Conv|Norm|Call)")
 
 
 class Scores(NamedTuple):
     values: tf.Tensor
     rows: tf.Tensor  # int64: each point's row in `values`, or -1
-    normalized: bool  # they are probabilities already
 
 
 def point_scores(
@@ -42,7 +43,7 @@ def point_scores(
         if isinstance(output, SparseTensor):
             raise ValueError("model: takes points but gives voxels. End it with Devoxelize.")
         values = features_of(output)
-        return Scores(values, _in_place(values, features), _is_normalized(values))
+        return Scores(values, _in_place(values, features))
     points = PointTensor(features, positions, voxel_size=voxel_size)
     voxels = points.voxelize()
     batch = {"features": voxels.features, "coordinates": voxels.coordinates}
@@ -53,7 +54,7 @@ def point_scores(
     values = features_of(output)
     rows = _voxel_rows(values, voxels, [each for each in made if isinstance(each, SparseTensor)])
     point_voxels = points._voxel_map(voxels.manager, voxels.tensor_stride, linear=False).lists()[0]
-    return Scores(values, tf.gather(rows, point_voxels), _is_normalized(values))
+    return Scores(values, tf.gather(rows, point_voxels))
 
 
 def _output(model: keras.Model, batch: dict[str, Any]) -> Any:
@@ -93,7 +94,33 @@ def _same_rows(matrix: tf.Tensor) -> Iterator[tf.Tensor]:
                 pending.append(source)
 
 
-def _is_normalized(scores: tf.Tensor) -> bool:
-    while scores.op.type in ("Identity", "Cast"):
-        scores = scores.op.inputs[0]
-    return scores.op.type in ("Softmax", "Sigmoid")
+def are_probabilities(scores: tf.Tensor, sample: np.ndarray) -> bool:
+    """`sample` has some rows of `scores`. They show a softmax, however it is written.
+
+    Nothing in a sigmoid's values tells them from logits, so the graph is asked too.
+    """
+    sums, in_range = sample.sum(axis=1), not np.any((sample < -1e-6) | (sample > 1.01))
+    if in_range and sums.any() and np.allclose(sums[sums != 0], 1, atol=1e-4):
+        return True
+    is_squashed = _is_squashed(scores)
+    if is_squashed and not in_range:
+        raise ValueError(
+            "probabilities: the model's scores come from a softmax or a sigmoid, but do not lie "
+            "between 0 and 1. End the model with logits, or with probabilities."
+        )
+    return is_squashed
+
+
+def _is_squashed(scores: tf.Tensor) -> bool:
+    """Whether the features reach them only through a softmax or a sigmoid, and no layer after."""
+    pending, seen, found = [scores.op], {scores.op}, False
+    for op in pending:
+        if op.type in ("Softmax", "Sigmoid"):
+            found = True
+        elif _MAKES_LOGITS.match(op.type):
+            return False
+        else:
+            sources = {x.op for x in op.inputs if x.dtype.is_floating} - seen
+            seen |= sources
+            pending += sources
+    return found
