@@ -22,11 +22,16 @@ struct MapEntry {
   HeldMap held{};
 };
 
+struct SetEntry {
+  std::weak_ptr<Manager> manager;
+  Stride stride;
+};
+
 struct Registry {
   std::mutex mutex;  // which also guards the members of every KeptMaps and KeptSets
   std::unordered_map<int64_t, MapEntry> maps;
   int64_t last_token = 0;
-  std::vector<std::weak_ptr<Manager>> sets;
+  std::vector<SetEntry> sets;
 };
 
 // It is never destroyed, because a session may outlive the statics of this library.
@@ -35,12 +40,25 @@ Registry& TheRegistry() {
   return registry;
 }
 
-bool HasVoxels(Backend& backend, Manager& manager, const Input& voxels) {
+bool HasVoxels(Backend& backend, Manager& manager, const Stride& stride, const Input& voxels) {
   const OwnedOutput own(backend);
-  GetCoordinates(backend, manager, manager.root().stride, own);
+  GetCoordinates(backend, manager, stride, own);
   const auto* const given = static_cast<const int64_t*>(voxels.data);
   return own.tensor().shape == voxels.shape &&
          std::equal(given, given + voxels.size(), static_cast<const int32_t*>(own.tensor().data));
+}
+
+// The newest first. Without a stride, any will do.
+std::pair<std::shared_ptr<Manager>, Stride> FindSet(Backend& backend, const Input& voxels,
+                                                    const Stride* stride) {
+  std::unique_lock lock(TheRegistry().mutex);
+  const std::vector<SetEntry> sets = TheRegistry().sets;
+  lock.unlock();
+  for (auto each = sets.rbegin(); each != sets.rend(); ++each) {
+    const auto known = !stride || each->stride == *stride ? each->manager.lock() : nullptr;
+    if (known && HasVoxels(backend, *known, each->stride, voxels)) return {known, each->stride};
+  }
+  return {};
 }
 
 }  // namespace
@@ -90,28 +108,26 @@ void KeptSets::Clear() {
   freed.swap(managers_);
 }
 
-void KeptSets::Keep(const std::shared_ptr<Manager>& manager) {
+void KeptSets::Keep(const std::shared_ptr<Manager>& manager, const Stride& stride) {
   const std::lock_guard lock(TheRegistry().mutex);
-  auto& sets = TheRegistry().sets;
-  const auto is_freed = [](const auto& each) { return each.expired(); };
+  std::vector<SetEntry>& sets = TheRegistry().sets;
+  const auto is_freed = [](const SetEntry& each) { return each.manager.expired(); };
   sets.erase(std::remove_if(sets.begin(), sets.end(), is_freed), sets.end());
-  sets.push_back(manager);
+  sets.push_back({manager, stride});
   managers_.push_back(manager);
 }
 
 std::shared_ptr<Manager> KeptSets::ManagerOf(Backend& backend, const Input& voxels,
-                                             const Stride& stride, bool any_stride) {
-  std::unique_lock lock(TheRegistry().mutex);
-  const auto sets = TheRegistry().sets;
-  lock.unlock();
-  for (auto each = sets.rbegin(); each != sets.rend(); ++each) {
-    const auto known = each->lock();
-    const bool fits = known && (any_stride || known->root().stride == stride);
-    if (fits && HasVoxels(backend, *known, voxels)) return WithoutMemo(backend, *known);
-  }
+                                             const Stride& stride) {
+  if (const auto known = FindSet(backend, voxels, &stride).first)
+    return WithoutMemo(backend, *known);
   const auto made = MakeManager(backend, voxels, stride, -1, false, OwnedOutput(backend));
-  Keep(made);
+  Keep(made, stride);
   return WithoutMemo(backend, *made);
+}
+
+Stride KeptSets::StrideOf(Backend& backend, const Input& voxels) {
+  return FindSet(backend, voxels, nullptr).second;
 }
 
 }  // namespace tfsc::ort

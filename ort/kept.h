@@ -40,11 +40,12 @@ class KeptMaps {
 class KeptSets {
  public:
   void Clear();
-  void Keep(const std::shared_ptr<Manager>& manager);
+  void Keep(const std::shared_ptr<Manager>& manager, const operations::Stride& stride);
   // A manager of its own, so that the maps that are made from it are not kept with the set.
-  // With `any_stride`, its root may have another stride that the voxels fit.
   std::shared_ptr<Manager> ManagerOf(Backend& backend, const operations::Input& voxels,
-                                     const operations::Stride& stride, bool any_stride = false);
+                                     const operations::Stride& stride);
+  // That of a kept set with these voxels, or an empty one.
+  static operations::Stride StrideOf(Backend& backend, const operations::Input& voxels);
 
  private:
   std::vector<std::shared_ptr<Manager>> managers_;

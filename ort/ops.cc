@@ -16,21 +16,23 @@ void Voxels(Call& call) {
   const bool merge = call.NextInteger("merge");
   const auto manager = MakeManager(call.backend, coordinates, stride, -1, merge, call.Out(1));
   GetCoordinates(call.backend, *manager, stride, call.Out(0));
-  call.kept.sets.Keep(manager);
+  call.kept.sets.Keep(manager, stride);
 }
 
 void Coarsen(Call& call) {
   const Input coordinates = call.Next("coordinates");
   const Stride stride = call.NextStride();
-  call.kept.sets.Keep(MergeCells(call.backend, coordinates, stride, call.Out(0), call.Out(1)));
+  call.kept.sets.Keep(MergeCells(call.backend, coordinates, stride, call.Out(0), call.Out(1)),
+                      stride);
 }
 
 void Find(Call& call) {
   const Input voxels = call.Next("coordinates"), queries = call.Next("coordinates");
-  const Stride unit(std::clamp<int64_t>(voxels.rank() ? voxels.shape.back() - 1 : 1, 1, kMaxRank),
-                    1);
-  const auto manager = call.kept.sets.ManagerOf(call.backend, voxels, unit, /*any_stride=*/true);
-  FindRows(call.backend, *manager, manager->root().stride, queries, call.Out(0));
+  Stride stride = KeptSets::StrideOf(call.backend, voxels);  // the node is not told it
+  if (stride.empty()) {
+    stride.assign(std::clamp<int64_t>(voxels.rank() ? voxels.shape.back() - 1 : 1, 1, kMaxRank), 1);
+  }
+  FindRows(call.backend, *call.ManagerOf(voxels, stride), stride, queries, call.Out(0));
 }
 
 Ending NextEnding(Call& call) {

@@ -69,7 +69,10 @@ def test_a_session_on_two_streams(exported, rng, tmp_path):
     streams = [[x for x in nodes if ("Map [" in x) == makes] for makes in (True, False)]
     assert min(map(len, streams)) > 3
     plan.write_text(json.dumps(written | {"streams": streams, "devices": written["devices"] * 2}))
-    alone, split = session_of(exported), onnxruntime.InferenceSession(exported.SerializeToString(), options)
+    alone, split = (
+        session_of(exported),
+        onnxruntime.InferenceSession(exported.SerializeToString(), options),
+    )
     for count in rng.integers(5, 150, 40):
         batch = zoo.voxel_batch(rng, count=int(count))
         assert_array_equal(split.run(None, batch)[0], alone.run(None, batch)[0])

@@ -196,7 +196,9 @@ def _sample_scores(score: Callable[..., Scores], voxel_size: Any, channels: int)
     positions = (np.arange(5.0)[:, np.newaxis] + 0.5) * voxel_size
     features = np.random.default_rng(0).uniform(1, 2, (len(positions), channels))
     try:
-        return np.array(score(tf.constant(positions), tf.constant(features, tf.float32)).values, "f8")
+        return np.array(
+            score(tf.constant(positions), tf.constant(features, tf.float32)).values, "f8"
+        )
     except tf.errors.OpError as error:  # any other may be the fault of this made-up cloud
         if ROW_FAULT in error.message:
             raise ValueError(ROW_FAULT) from None
