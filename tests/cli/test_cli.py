@@ -231,12 +231,15 @@ def test_a_column_too_narrow_for_the_codes(folder, aerial, tmp_path, monkeypatch
 
 
 def test_export_gives_the_codes_that_predict_writes(folder, expected, tmp_path):
-    assert run("export", "aerial", tmp_path / "served") == 0
+    assert run("export", "aerial", tmp_path / "served", "--mask") == 0
     points = sc.io.read_points(folder / "b.las")
     features = np.column_stack([points.attributes[name] for name in FOR_AERIAL]).astype(np.float32)
     served = tf.saved_model.load(tmp_path / "served")
-    classes = served.serve(points.positions, features)["classes"]
-    assert np.mean(classes.numpy() == expected) > 0.999  # a tie can fall either way
+    with_noise = np.r_[points.positions, points.positions - [0, 0, 1]], np.r_[features, features]
+    result = served.serve(*with_noise, np.repeat([True, False], len(features)))
+    classes, of_noise = result["classes"].numpy().reshape(2, -1)
+    assert np.mean(classes == expected) > 0.999  # a tie can fall either way
+    assert np.all(of_noise == -1)
 
 
 def test_evaluate(folder, expected, tmp_path, capsys):

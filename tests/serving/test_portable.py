@@ -17,7 +17,7 @@ from exported import (
     shaken,
     with_edge_cases,
 )
-from helpers import too_large_to_emulate
+from helpers import assert_close, too_large_to_emulate
 from onnx_cpp import build_example, needs_onnx_cpp
 
 import tf_sparseconv as sc
@@ -167,6 +167,24 @@ def test_bad_input_is_an_error_and_never_a_wrong_answer(rng, tmp_path):
             if result is not wide:
                 assert any(each in str(result.get("error")) for each in pattern.split("|")), way
     assert_alike({way: results[-1:] for way, results in found.items()}, [model(good)])
+
+
+def test_a_mask_and_several_clouds(rng, tmp_path):
+    model, mask = small_model(), rng.random(60) < 0.7
+    positions, features = rng.random((60, 3)) * 4, rng.normal(size=(60, 4)).astype("f4")
+    options = {"voxel_size": 1, "probabilities": True}
+    sc.serving.export(model, tmp_path / "ours", **options)
+    ours = tf.saved_model.load(tmp_path / "ours")
+    expected = {"classes": np.full(60, -1), "probabilities": np.zeros((60, 2))}
+    for key, values in ours.serve(positions[mask], features[mask]).items():
+        expected[key][mask] = values
+    sc.serving.export(model, tmp_path / "model.onnx", mask=True, **options)
+    sc.serving.export(model, tmp_path / "portable", mask=True, portable=True, **options)
+    batch = {"positions": positions, "features": features, "mask": mask}
+    assert_alike(run_exported(tmp_path, [batch]), [expected])
+    portable = tf.saved_model.load(tmp_path / "portable")
+    both = portable.serve_clouds(*(np.stack([x, x[::-1]]) for x in batch.values()))
+    assert_close(both["probabilities"][1, ::-1], expected["probabilities"], 1e-5)
 
 
 class InACondition(keras.layers.Layer):
