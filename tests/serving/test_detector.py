@@ -55,7 +55,11 @@ def test_a_saved_model_does_too_with_raw_features_and_codes(rng, tmp_path):
     mask = np.array([[True], [False]]).repeat(len(raw), 1)
     both = served.serve_clouds(np.stack([cloud["positions"]] * 2), np.stack([raw] * 2), mask)
     assert_alike({"clouds": [{key: x[0] for key, x in both.items()}]}, [expected])
-    assert np.all(both["labels"][1] == -1) and not np.any(both["scores"][1])
+    alone = served.serve(cloud["positions"][:0], raw[:0])  # the biases give some boxes
+    count = len(alone["scores"])
+    assert count < len(expected["scores"])
+    assert_alike({"clouds": [{key: x[1, :count] for key, x in both.items()}]}, [alone])
+    assert np.all(both["labels"][1, count:] == -1) and not np.any(both["scores"][1, count:])
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def _sign_bit(r: Rewriter, op: tf.Operation) -> Any:
     bits, mask = (source_of(each) for each in op.inputs)
     if bits.op.type != "Bitcast" or not bits.op.inputs[0].dtype.is_floating:
         return None
-    if not np.array_equal(r.constant(mask), bits.dtype.min):
+    if not np.array_equal(np.asarray(r.constant(mask)), bits.dtype.min):
         return None
     return [Computed(r.xp.where(_has_sign(r.array(bits.op.inputs[0])), bits.dtype.min, 0))]
 

@@ -17,9 +17,9 @@ _LEAST_CHANNELS = 16  # narrower layers gain no time, and their errors weigh the
 
 def _is_by_row(quantizer: Any) -> bool:
     """Whether it is Keras's default for activations."""
-    default = keras.quantizers.AbsMaxQuantizer(axis=-1)
-    is_same_kind = type(quantizer) is type(default)
-    return is_same_kind and {"axis": -1} | quantizer.get_config() == default.get_config()
+    kind = keras.quantizers.AbsMaxQuantizer
+    defaults = [kind(axis=-1).get_config(), kind().get_config()]
+    return type(quantizer) is kind and quantizer.get_config() in defaults
 
 
 class QuantizableKernel(Layer):
