@@ -36,7 +36,9 @@ def _boxes(kind: str) -> Run:
         given, scores = boxes.proposals(4096)
         centres, halves = given[:, :2], given[:, 3:5] / 2
         corners = np.column_stack([centres - halves, centres + halves, -given[:, 6]])
-        return traced(ml3d.ops.nms, corners, scores, boxes.THRESHOLD)
+        values = tf.constant(corners), tf.constant(scores)
+        # Not traced, because in a graph this op refuses scores of the rank that it needs.
+        return lambda: [ml3d.ops.nms(*values, boxes.THRESHOLD)]
 
     def converted(given: np.ndarray) -> np.ndarray:
         x, y, z, length, width, height, heading = given.T
