@@ -79,7 +79,7 @@ def by_keras(layer, features, clouds, contexts):
     return result
 
 
-@pytest.mark.parametrize("kind", ["dense", "masked", "sparse", "points"])
+@pytest.mark.parametrize("kind", ["dense", "masked", "given a mask", "sparse", "points"])
 def test_the_layer_is_keras_attention_on_each_cloud(rng, kind):
     x, other = random_tensor(rng, 6, items=3), random_tensor(rng, 5, items=3)
     clouds, theirs = x.coordinates.numpy()[:, 0], other.coordinates.numpy()[:, 0]
@@ -93,10 +93,14 @@ def test_the_layer_is_keras_attention_on_each_cloud(rng, kind):
         context[0, 1] = context[2, 2:] = 0
         tokens = [each[each.any(axis=1)] for each in context]
         context = keras.layers.Masking(dtype="float64")(context)
+    mask = None
+    if kind == "given a mask":
+        mask = np.array([[1, 0, 1, 1], [0, 0, 0, 1], [1, 1, 1, 1]], bool)
+        tokens = [each[kept] for each, kept in zip(context, mask, strict=True)]
     layer = L.CrossAttention(2, dtype="float64")
     layer([x, context])
     layer.set_weights([rng.normal(size=each.shape) / 2 for each in layer.weights])
-    y = layer([x, context])
+    y = layer([x, context], **({} if mask is None else {"mask": mask}))
     assert type(y) is type(x)
     assert_close(y, by_keras(layer, x.numpy(), clouds, tokens), 1e-6)
 
@@ -149,6 +153,8 @@ def test_refusals(rng):
         (lambda: L.CrossAttention(4)([x, q[:2]]), "num_heads"),
         (lambda: L.CrossAttention(2)([x, q]), "context: expected as many clouds"),
         (lambda: L.CrossAttention(2)([x, q[0]]), r"context: expected shape \[clouds, tokens"),
+        (lambda: L.CrossAttention(2)([x, q], mask=tf.ones([2, 5])), "mask: expected shape"),
+        (lambda: L.CrossAttention(2)([x, x], mask=tf.ones([2, 5])), "mask: is only for a dense"),
     ]:
         with pytest.raises(BAD_INPUT, match=message):
             call()

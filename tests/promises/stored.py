@@ -87,6 +87,32 @@ def of_attention_and_points():
     return zoo.finish(inputs, outputs)
 
 
+@keras.saving.register_keras_serializable("stored")
+class BoxesAround(keras.layers.Layer):
+    """The ops that have no layer."""
+
+    def call(self, features):
+        centres = tf.gather(features, sc.ops.farthest_points(features[:, :3], 8))
+        boxes = tf.concat([centres[:, :3], tf.abs(centres[:, :3]) + 2, centres[:, 3:]], 1)
+        return {
+            "iou": sc.ops.box_iou(boxes, boxes),
+            "aligned": sc.ops.box_iou(boxes[1:], boxes[:-1], "3d", aligned=True),
+            "kept": sc.ops.box_nms(boxes, centres[:, 3], 0.2),
+            "holders": sc.ops.points_in_boxes(features[:, :3], boxes),
+        }
+
+
+def conditioned(voxels):
+    inputs, words = sc.Input(4), keras.Input((None,), dtype="int32", name="words")
+    x = L.ToSparse()(inputs)
+    x = L.CrossAttention(2, scale=0.8)([x, keras.layers.Embedding(5, 3, mask_zero=True)(words)])
+    x = L.CrossAttention(1, qkv_bias=False)([L.CollapseAxis(-1, "max")(x), x])
+    outputs = {"from_above": L.ToFeatures()(x), **BoxesAround()(inputs["features"])}
+    clouds = voxels["coordinates"][:, 0].max() + 1
+    batch = {**voxels, "words": np.arange(3 * clouds, dtype=np.int32).reshape(-1, 3) % 5}
+    return sc.Model({**inputs, "words": words}, outputs), batch
+
+
 def scan_model(rng):
     """With every feature that there is. `test_stored_scan_models.py` runs it on raw points."""
     names = "intensity", "return_number", "number_of_returns", "red", "green", "depth"
@@ -130,6 +156,7 @@ def models(rng):
         "ptv3": (M.PointTransformerV3(4, 3, **zoo.SMALL_TRANSFORMER), voxels),
         "sonata": (M.PointTransformerV3(4, 3, "sonata", **zoo.SMALL_TRANSFORMER), voxels),
         "quantized": (quantized(), voxels),
+        "conditioned": conditioned(voxels),
         "detector": stored_detector(),
     }
 
@@ -160,9 +187,9 @@ def write(folder, *names):
         model.save(folder / f"{name}.keras")
         np.savez(folder / f"{name}.inputs.npz", **batch)
         np.savez(folder / f"{name}.outputs.npz", **results(model, batch))
-        if name in ("layers", "attention"):
+        if name in ("layers", "attention", "conditioned"):
             model.export(folder / name, verbose=False)
-        if name in ("generative", "ptv3", "quantized"):
+        if name in ("generative", "ptv3", "quantized", "conditioned"):
             sc.serving.export_onnx(model, folder / f"{name}.onnx")
         if name == "detector":
             sc.serving.export(model, folder / f"{name}.onnx")

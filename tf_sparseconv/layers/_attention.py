@@ -145,7 +145,8 @@ class CrossAttention(_Attention):
 
     Call it as `layer([x, context])`. The context is a dense `[clouds, tokens, C]` tensor, or a
     sparse or point tensor, and may have any number of channels. Tokens that Keras masks are left
-    out. The output has the voxels or points of `x`, and as many channels.
+    out, as are those for which a `mask` of shape `[clouds, tokens]` is False. The output has the
+    voxels or points of `x`, and as many channels.
 
     The dense layer `q` makes the queries from `x`, `kv` makes the keys and values from the context,
     and `proj` mixes the heads' results. Those results are 0 in a cloud whose context is empty.
@@ -180,10 +181,14 @@ class CrossAttention(_Attention):
         if is_shape_placeholder(x.features):
             return x
         query, splits, order = _cloud_by_cloud(self.q(x))
-        if isinstance(context, Rows):
+        if isinstance(mask, list | tuple):  # Keras gives one for each input
+            mask = mask[-1]
+        if not isinstance(context, Rows):
+            tokens, key_splits = _unmasked(context, mask)
+        elif mask is None:
             tokens, key_splits, _ = _cloud_by_cloud(context)
         else:
-            tokens, key_splits = _unmasked(context, mask and mask[1])
+            raise ValueError("mask: is only for a dense context. Remove the unwanted rows instead.")
         counts = row_count(key_splits) - 1, row_count(splits) - 1
         message = "context: expected as many clouds as x has. They have:"
         both = splits, checked(key_splits, tf.equal(*counts), message, *counts)
@@ -205,6 +210,9 @@ def _unmasked(context: Any, mask: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tenso
     splits = tf.range(sizes[0] + 1) * sizes[1]
     if mask is None:
         return tokens, splits
-    kept = tf.reshape(mask, [-1])
+    form = "[clouds, tokens], as the context has"
+    mask = with_rank(tf.cast(mask, tf.bool), 2, "mask", form)
+    fits = tf.reduce_all(tf.equal(tf.shape(mask, tf.int64), sizes[:2]))
+    kept = tf.reshape(checked(mask, fits, f"mask: expected shape {form}."), [-1])
     before = tf.concat([[0], tf.cumsum(tf.cast(kept, tf.int64))], 0)
     return gather(tokens, tf.where(kept)[:, 0]), tf.gather(before, splits)
