@@ -226,6 +226,23 @@ def test_each_epoch_reads_its_data_to_the_end_until_a_callback_stops(rng, way):
     assert model.optimizer.iterations == (9 if count == 3 else 11)
 
 
+@pytest.mark.filterwarnings("ignore:Your input ran out")
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_a_plain_model_reads_each_epoch_to_the_end_too(rng, eagerly):
+    batch, lengths = zoo.voxel_batch(rng, count=9), iter([1, 5, 3] * 2)
+    epochs = tf.data.Dataset.from_generator(
+        lambda: range(next(lengths)), output_signature=tf.TensorSpec([], tf.int32)
+    )
+    model = linear(4)
+    model = keras.Model(model.input, model.output)
+    model.compile("sgd", "mse", jit_compile=False, run_eagerly=eagerly)
+    batches = epochs.map(lambda _: (batch, batch["features"]))
+    model.train_on_batch(batch, batch["features"])  # builds it, so that `fit` reads no extra epoch
+    for steps in (10, 19):  # the second `fit` traces nothing
+        model.fit(batches, epochs=3, shuffle=False, verbose=0)
+        assert model.optimizer.iterations == steps
+
+
 @pytest.mark.filterwarnings("ignore:.*quantiz")
 def test_it_needs_no_guard(rng, monkeypatch):
     monkeypatch.setattr(hook, "_guard", hook.Guard())

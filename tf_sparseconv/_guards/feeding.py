@@ -1,4 +1,4 @@
-"""Refuses the ways in which a plain `keras.Model` would feed a cloud wrongly."""
+"""Stops the ways in which a plain `keras.Model` would feed a cloud wrongly."""
 
 import enum
 import functools
@@ -11,7 +11,12 @@ import tensorflow as tf
 
 from .._arguments import checked, holds_rows, resolved
 from .._keras.hook import KEEP_FLOAT64
-from .._keras.private import KerasFunctional, casts_inputs, is_shape_placeholder
+from .._keras.private import (
+    KerasFunctional,
+    casts_inputs,
+    forget_epoch_lengths,
+    is_shape_placeholder,
+)
 from .._keras.step import current_step
 from .callers import Run, current_run, layer_calls
 
@@ -148,6 +153,8 @@ def _check(run: Run | None, harm: _Harm) -> None:
         if fault := _fault(run["self"], x, 0 if split else _most_rows(size, steps), harm):
             run["self"].train_function = None  # after a failed trace, it could make no variables
             raise ValueError(f"x: {fault}")
+    if fitting and run["steps_per_epoch"] is None:  # or a longer epoch would lose its last clouds
+        forget_epoch_lengths(run["epoch_iterator"])
 
 
 def _most_rows(batch_size: int | None, steps: int | None) -> float:

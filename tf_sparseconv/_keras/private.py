@@ -253,6 +253,16 @@ def built_from_spec(model: keras.Model, spec: Any) -> Iterator[None]:
         yield
 
 
+def forget_epoch_lengths(epochs: Any) -> None:
+    """For the iterator of `fit`, which takes the first epoch's length for that of its data."""
+
+    def enumerate_anew() -> Iterator[Any]:
+        epochs._num_batches = epochs.data_adapter.num_batches
+        return type(epochs)._enumerate_iterator(epochs)
+
+    epochs._enumerate_iterator = enumerate_anew
+
+
 @contextlib.contextmanager
 def losses_wrapped(model: keras.Model, wrap: Callable[[Any], Any], unless: type) -> Iterator[None]:
     """Replaces each loss object of a compiled and built model by `wrap(loss)`, for a while."""
