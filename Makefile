@@ -17,20 +17,23 @@ TFSC_CUDA ?= $(if $(TFSC_CUDA_ARCHITECTURES),AUTO,OFF)
 SWITCHES := TFSC_CUDA="$(TFSC_CUDA)" TFSC_CUDA_ARCHITECTURES="$(TFSC_CUDA_ARCHITECTURES)"
 BUILD_SETTINGS := $(SWITCHES) TFSC_BUILD_DIR="$(CURDIR)/build/native"
 
-.PHONY: demo test test-slow test-emulated test-oldest-keras test-newest lint format docs lock
+.PHONY: demo test test-slow test-native test-emulated test-oldest-keras test-newest
 .PHONY: benchmark gpu-check gpu-rehearsal fuzz fuzzers wheel release-check bazel-check
-.PHONY: install always
+.PHONY: lint format docs lock install always
 
 demo: install
 	@echo "Running the demo."
 	@$(BIN)/tf-sparseconv demo --plot demo.png
 
-# Each test is in exactly one of these two, unless it is `large`. tests/conftest.py says which.
+# Each test is in exactly one of these three, unless it is `large`. tests/conftest.py says which.
 test: install
-	$(BIN)/python $(PYTEST) -m "not slow and not large"
+	$(BIN)/python $(PYTEST) -m "not slow and not native and not large"
 
 test-slow: install
 	$(BIN)/python $(PYTEST) -m "slow and not large"
+
+test-native: install
+	$(BIN)/python $(PYTEST) -m native tests/native tests/cuda
 
 # The GPU path, on an emulated device. `make test-emulated ON_EMULATED_GPU=tests` runs all tests there.
 ON_EMULATED_GPU ?= tests/cuda/on_device tests/nn/test_convolution.py tests/nn/test_gradients.py \
@@ -81,6 +84,7 @@ wheel:
 
 release-check: wheel
 	$(PYTHON) -m release.check
+	$(MAKE) test-native TFSC_CUDA=AUTO TFSC_CUDA_ARCHITECTURES="75 90"
 	$(MAKE) test-oldest-keras ON_OLDEST_KERAS=slow
 
 bazel-check: $(VENV)/.tools

@@ -5,6 +5,7 @@ written then, because `tf_sparseconv._atomic` gives a file its name only once it
 """
 
 import contextlib
+import gc
 import importlib.util
 import io
 import os
@@ -47,6 +48,17 @@ def without_start_up_notes() -> Iterator[None]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def _as_lasting_objects() -> Iterator[None]:
+    """Looking for garbage among TensorFlow's objects takes a third of a short command's time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _exit_at_ctrl_c(at_once: bool) -> None:
     """An import would turn `KeyboardInterrupt` into another error, or swallow it."""
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
@@ -73,7 +85,7 @@ def main() -> int:
     # One heap for all ops: from tile to tile, malloc would hold more memory and reuse less of it.
     os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
     try:
-        with without_start_up_notes():
+        with without_start_up_notes(), _as_lasting_objects():
             from tf_sparseconv import cli
     except ImportError as error:
         print(f"tf-sparseconv: error: {error}", file=sys.stderr)

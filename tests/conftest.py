@@ -8,17 +8,19 @@ import tensorflow as tf
 
 # Tracing makes millions of small objects, and by default Python often looks for cycles among them.
 gc.set_threshold(200_000, 20, 50)
+gc.freeze()
 
 # On a GPU: strict float32, and memory left over, here and in the processes that tests start.
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
 
+# These go to `make test-native`. They compile the C++ or CUDA code again, or take it apart.
+NATIVE = ("tests/native/", "tests/cuda/test_")
+
 # `make test` must end within ten minutes on two cores, so these go to `make test-slow`. Each is the
 # start of a test's id. A single test can also be marked with `@pytest.mark.slow`.
 SLOW = (
-    # They compile the C++ or CUDA code again, or take it apart.
-    "tests/native/",
-    "tests/cuda/test_",
+    # It compiles the C++ code again.
     "tests/project/test_packaging.py::test_the_sdist",
     # It links a C program to TensorFlow, which takes half a minute.
     "tests/serving/test_serving.py::test_a_c_program",
@@ -52,6 +54,8 @@ SLOW = (
 @pytest.hookimpl(tryfirst=True)  # before `-m` chooses by the marks
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.nodeid.startswith(NATIVE):
+            item.add_marker(pytest.mark.native)
         if item.nodeid.startswith(SLOW):
             item.add_marker(pytest.mark.slow)
 
