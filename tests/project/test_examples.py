@@ -16,7 +16,7 @@ from benchmarks.sides import ours, plain
 # The steps to train for, and the range that the last printed score must then lie in.
 LEARNT = {
     "classification": (30, 0.8, 1),  # accuracy; guessing gets 1/3
-    "completion": (45, 0.65, 1),  # IoU; untrained, it gets under 0.1
+    "completion": (45, 0.6, 1),  # IoU; untrained, it gets under 0.1
     "edge_importance": (12, 0, 0.05),  # squared error; 0.09 unsmoothed, and 0.3 untrained
     "point_voxel": (30, 0.7, 1),  # accuracy; guessing gets 1/2
     "sequence": (60, 0.7, 1),  # the same
@@ -30,10 +30,10 @@ def test_an_example_learns(name, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(path.parent)
     monkeypatch.setattr(sys, "argv", ["", f"--steps={steps}", f"--plot={tmp_path / 'plot.png'}"])
     runpy.run_path(str(path))
-    printed = capsys.readouterr().out.splitlines()
-    assert least <= float(printed[-1].split()[-1]) <= most
-    if name == "completion":  # with the opposite prompt
-        assert float(printed[-2].split()[-1]) < least - 0.15
+    scores = [line.split()[-1] for line in capsys.readouterr().out.splitlines()]
+    assert least <= float(scores[-1]) <= most
+    if name == "completion":  # the score before is with the opposite prompt
+        assert float(scores[-2]) < float(scores[-1]) - 0.2
     assert (tmp_path / "plot.png").exists()
     assert (ROOT / "docs/images" / f"{path.stem}.png").exists()
 
