@@ -192,13 +192,19 @@ def write(folder, *names):
         if name in ("generative", "ptv3", "quantized", "conditioned"):
             sc.serving.export_onnx(model, folder / f"{name}.onnx")
         if name == "detector":
+            sc.serving.export(model, folder / name)
             sc.serving.export(model, folder / f"{name}.onnx")
 
 
+def served(path):
+    loaded = tf.saved_model.load(path)
+    return lambda batch: loaded.serve(**batch) if path.name == "detector" else loaded.serve(batch)
+
+
 def check(folder):
-    served = [(path.name, tf.saved_model.load(path)) for path in folder.iterdir() if path.is_dir()]
+    exported = [(path.name, served(path)) for path in folder.iterdir() if path.is_dir()]
     opened = [(path.stem, keras.saving.load_model(path)) for path in folder.glob("*.keras")]
-    for name, model in [*opened, *((name, loaded.serve) for name, loaded in served)]:
+    for name, model in [*opened, *exported]:
         batch, expected = (dict(np.load(folder / f"{name}.{p}.npz")) for p in ("inputs", "outputs"))
         with tf.device("CPU" if name == "quantized" else None):  # a GPU would compute in float
             actual = results(model, batch)
