@@ -115,7 +115,7 @@ def _second(residual: bool) -> dict[str, str]:
 
 def _centerpoint(model: CenterPoint) -> dict[str, str]:
     names = {f"backbone_3d.{k}": f"backbone_3d/{v}" for k, v in _second(True).items()}
-    for level, chain in enumerate(model.backbone_2d.blocks):
+    for level, (chain, _) in enumerate(model.backbone_2d.levels()):
         names |= _sequential(f"backbone_2d.deblocks.{level}", f"backbone_2d/deblock{level}")
         for i, block in enumerate(chain):  # a padding comes first, and a ReLU after each
             module = f"backbone_2d.blocks.{level}"

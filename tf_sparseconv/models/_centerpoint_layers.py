@@ -84,19 +84,19 @@ class Backbone2D(Layer):
             for i in range(len(levels))
         ]
 
-    def _levels(self) -> Iterator[tuple[list[ConvBlock], ConvBlock]]:
+    def levels(self) -> Iterator[tuple[list[ConvBlock], ConvBlock]]:
         for i, deblock in enumerate(self.deblocks):
             yield self.blocks[i * _CONVS_PER_LEVEL : (i + 1) * _CONVS_PER_LEVEL], deblock
 
     def build(self, input_shape: Shape) -> None:
         shape = input_shape[0]
-        for chain, deblock in self._levels():
+        for chain, deblock in self.levels():
             shape = _built(chain, shape)
             deblock.build(shape)
 
     def call(self, inputs: Any, training: bool | None = None) -> SparseTensor:
         x, levels = inputs, []
-        for chain, deblock in self._levels():
+        for chain, deblock in self.levels():
             for block in chain:
                 x = block(x, training=training)
             levels.append(deblock(x, training=training))
