@@ -9,12 +9,13 @@ from helpers import WITHOUT_GPUS, assert_close, run_python
 import tf_sparseconv as sc
 
 
-def compiled():
+def compiled(**options):
     keras.utils.set_random_seed(0)
     model = detector(heads=None, dtype="float64")
     # The library's other tests cover these layers on replicas, and tracing their gradients is slow.
     model.backbone_3d.trainable = model.backbone_2d.trainable = False
-    model.compile(keras.optimizers.SGD(0.01), metrics=[sc.metrics.BoxAP(CLASSES, 0.01, "bev")])
+    metric = sc.metrics.BoxAP(CLASSES, 0.01, "bev")
+    model.compile(keras.optimizers.SGD(0.01), metrics=[metric], **options)
     return model
 
 
@@ -31,7 +32,7 @@ def compare():
     steps = [joined(*batches[:2]), joined(*batches[2:4]), batches[4]]
     with strategy.scope():
         model = compiled()
-    single = compiled()
+    single = compiled(run_eagerly=True)
     logs = model.fit(batches, validation_data=batches, verbose=0).history
     expected = single.fit(steps, validation_data=steps, verbose=0).history
     assert logs.keys() == expected.keys() and expected["val_box_ap"][0] > 0

@@ -257,3 +257,23 @@ def test_it_needs_no_guard(rng, monkeypatch):
     model.compile("sgd", "mse")
     with pytest.raises(ValueError, match=r"conv3d\w*: a quantized convolution cannot be trained"):
         model.fit(batch, np.zeros((len(labels), 16)), verbose=0)
+
+
+class Penalised(sc.Model):
+    """Its loss is the batch's sum, so it needs no labels."""
+
+    def call(self, inputs):
+        return inputs["features"]
+
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        return tf.reduce_sum(y_pred)
+
+
+@pytest.mark.filterwarnings("ignore:The model has no trainable weights")
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_validation_reads_every_batch_of_a_list_without_labels(count):
+    batches = [{"features": np.float32([[i]])} for i in range(count)]
+    model = Penalised()
+    model.compile("sgd", run_eagerly=True)
+    logs = model.fit(batches, validation_data=batches, verbose=0).history
+    assert logs["val_loss"] == [(count - 1) / 2]

@@ -61,6 +61,13 @@ def test_points_that_are_not_finite_or_outside_the_range_are_left_out(rng, model
     assert_same(model.detect(both), model.detect(cloud), 0)
 
 
+def test_detect_follows_a_changed_setting(rng, model, monkeypatch):
+    batch = scenes(rng)
+    assert len(model.detect(batch, 0.0, None)["scores"]) == 2 * 2 * 12
+    monkeypatch.setattr(model, "top_k", 3)
+    assert len(model.detect(batch, 0.0, None)["scores"]) == 2 * 2 * 3
+
+
 def test_a_box_drops_only_those_of_its_own_head(rng, model):
     maps = random_maps(rng, model, clouds=1)
     every = model.decode(maps, 0.0, None)
@@ -146,19 +153,39 @@ def test_training_resumes_to_the_bit(rng, tmp_path):
     assert_same(loaded.get_weights(), model.get_weights(), 0)
 
 
+def weights_by_part(model):
+    return [np.concatenate([x.ravel() for x in part.get_weights()]) for part in model.layers]
+
+
 @pytest.mark.parametrize(
     "policy", [pytest.param("mixed_float16", marks=pytest.mark.slow), "mixed_bfloat16"]
 )
 def test_mixed_precision(rng, policy):
-    model, halved = randomized(detector(heads=None), rng), detector(heads=None, dtype=policy)
-    batch = scenes(rng)
+    model, halved = (detector(heads=None, width=1 / 4, dtype=x) for x in (None, policy))
+    model, batch = randomized(model, rng), scenes(rng)
     halved.set_weights(model.get_weights())
     maps = halved(batch)
     assert halved.backbone_3d(halved.voxelize(batch)).dtype == policy.removeprefix("mixed_")
     assert halved.decode(maps)["boxes"].dtype == tf.float32
     assert_same(maps, model(batch), 5e-2 if "bfloat" in policy else 1e-2)
-    halved.compile("sgd", run_eagerly=True)
-    assert np.isfinite(halved.train_on_batch(batch))
+    assert sc.models.CenterPoint.from_config(halved.get_config()).dtype_policy.name == policy
+
+    def step(each):
+        """With fixed statistics, since those of so few rows would magnify the rounding."""
+        for layer in each._flatten_layers():
+            if hasattr(layer, "moving_mean"):
+                layer.trainable = False
+        optimizer = keras.optimizers.SGD(1.0)
+        if each.compute_dtype == "float16":  # the default scale would skip the first steps
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=64.0)
+        each.compile(optimizer, run_eagerly=True)
+        before = weights_by_part(each)
+        each.train_on_batch(batch)
+        return map(np.subtract, weights_by_part(each), before)
+
+    share = 0.4 if "bfloat" in policy else 0.1  # rounding switches some ReLUs
+    for ours, wanted in zip(step(halved), step(model), strict=True):
+        assert np.linalg.norm(ours - wanted) < share * np.linalg.norm(wanted)
 
 
 @pytest.mark.slow

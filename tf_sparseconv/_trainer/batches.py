@@ -44,10 +44,16 @@ def refuse_spent_iterators(options: Mapping[str, Any]) -> None:
 
 
 def split_validation(data: Any) -> dict[str, Any]:
-    """`validation_data` as the arguments of `evaluate`. A list of tuples is one of batches."""
-    is_batch = isinstance(data, tuple | list) and not all(isinstance(each, tuple) for each in data)
-    parts = data if is_batch else [data]
-    return dict(zip(("x", "y", "sample_weight"), parts, strict=False))
+    """`validation_data` as the arguments of `evaluate`."""
+    names = "x", "y", "sample_weight"
+    is_batch = isinstance(data, tuple | list) and len(data) <= len(names) and not _are_batches(data)
+    return dict(zip(names, data if is_batch else [data], strict=False))
+
+
+def _are_batches(parts: Sequence[Any]) -> bool:
+    """Tuples are. So are a list's dicts with equal keys, as for a model that has its own loss."""
+    are_alike = all(isinstance(x, Mapping) and x.keys() == parts[0].keys() for x in parts)
+    return (isinstance(parts, list) and are_alike) or all(isinstance(x, tuple) for x in parts)
 
 
 def _is_one_batch(x: Any, labelled: bool, declared: Any) -> bool:

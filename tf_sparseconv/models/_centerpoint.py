@@ -315,9 +315,10 @@ class CenterPoint(Model):
         return proposals(heads, self._grid, self.top_k)
 
     def _traced_proposals(self) -> Callable[[Tensors], Tensors]:
-        """Only a graph is fused. Quantizing, or loading a checkpoint, can outdate an earlier one."""
+        """Only a graph is fused. Quantizing, a checkpoint or a new setting can outdate one."""
         layers = sublayers(self, recursive=True)
-        key = [(each.dtype_policy.name, vars(each).get("epsilon")) for each in layers]
+        states = [(each.dtype_policy.name, vars(each).get("epsilon")) for each in layers]
+        key = states, self.get_config()
         if self._untracked.key != key:
             specs = {
                 "positions": tf.TensorSpec([None, 3], tf.float64),
