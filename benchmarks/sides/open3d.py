@@ -8,7 +8,7 @@ from open3d.ml import contrib
 
 from .. import boxes
 from ..inputs import NEAREST, RADIUS, SAMPLES, Inputs
-from ._tensorflow import Run, list_case, point_case, traced
+from ._tensorflow import Run, list_case, point_case
 
 VERSION = open3d.__version__
 
