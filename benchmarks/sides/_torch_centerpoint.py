@@ -17,7 +17,7 @@ def _sparse(conv: nn.Module) -> nn.Module:
 
 
 def _dense(conv: nn.Module, epsilon: float = 1e-3) -> list[nn.Module]:
-    return [conv, nn.BatchNorm2d(conv.out_channels, epsilon), nn.ReLU()]
+    return [conv, nn.BatchNorm2d(conv.out_channels, epsilon), nn.ReLU(inplace=True)]
 
 
 class _Residual(sp.SparseModule):
@@ -93,6 +93,8 @@ def detection(inputs: Inputs) -> Callable[[], list[Any]]:
     for module in net.modules():
         if isinstance(module, sp.SubMConv3d):
             module.train()  # only then does spconv add a bias on the CPU
+    for part in (net.backbone_2d, net.dense_head):
+        part.to(memory_format=torch.channels_last)  # which is faster on a CPU
     points = torch.cat([*map(torch.from_numpy, waymo.cloud(inputs).values())], 1).float()
     voxelizer = PointToVoxel(
         waymo.VOXEL_SIZE, waymo.POINT_RANGE, 5, waymo.MAX_VOXELS, waymo.MAX_POINTS

@@ -1,15 +1,16 @@
 """Checkpoints with more than convolutions and batch normalisation, and without a table."""
 
-import json
+import types
 
 import keras
 import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
-from helpers import DATA, ROOT, assert_close
+from helpers import ROOT, assert_close
 
 import tf_sparseconv as sc
+from benchmarks import centerpoint_weights
 
 L, M = sc.layers, sc.models
 
@@ -210,11 +211,8 @@ def test_openpcdet_s_second_from_each_spconv(rng, axes):
 
 def test_the_residual_second_reads_what_centerpoint_reads(rng):
     """tests/models/test_centerpoint_recorded.py holds that one to OpenPCDet's results."""
-    path = DATA.parent / "reference/detection/centerpoint_waymo.npz"
-    if not path.exists():
-        pytest.skip("the recorded networks are not present")
-    shapes = dict(json.loads(str(np.load(path)["params"]))["state_shapes"])
-    state = {key: rng.random(shape, np.float32) for key, shape in shapes.items()}
+    random = types.SimpleNamespace(normal=lambda _, *shape: rng.random(shape, np.float32))
+    state = centerpoint_weights.state_dict(random)
     whole, second = (
         M.CenterPoint(2, ["a", "b", "c"], (0, 0, 0, 16, 16, 40), 1),
         M.SECOND(5, (16, 16, 40), residual=True),

@@ -11,13 +11,19 @@ STEP = """
     points = sc.PointTensor(features, rng.random((count, 3)), voxel_size=0.2)
     clouds = sc.SparseTensor(features, np.pad(np.arange(count)[:, None], [(0, 0), (0, 3)]))
     keras.utils.set_random_seed(0)
-    for model, x in (
-        (sc.models.SPVCNN(4, 19, 0.2, width=1 / 4), points),
-        (sc.models.ResNet(4, 19, "14", width=1 / 16), clouds),
+    labels = rng.integers(0, 19, count)
+    scene = {"positions": rng.random((count, 3)) * 24, "features": features}
+    scene["boxes"] = rng.random((2000, 7)) * [24, 24, 24, 1, 1, 1, 1]
+    scene["box_labels"] = np.zeros(2000, np.int32)
+    detector = sc.models.CenterPoint(4, ["a"], (0, 0, 0, 24, 24, 24), (0.02, 0.02, 1), width=1 / 32)
+    for model, x, y in (
+        (sc.models.SPVCNN(4, 19, 0.2, width=1 / 4), points, labels),
+        (sc.models.ResNet(4, 19, "14", width=1 / 16), clouds, labels),
+        (detector, scene, None),
     ):
-        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        loss = None if y is None else keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile(keras.optimizers.AdamW(), loss, run_eagerly=True)
-        model.train_on_batch(x, rng.integers(0, 19, count))
+        model.train_on_batch(x, y)
         state = [each.numpy().tobytes() for each in (*model.weights, *model.optimizer.variables)]
         print(hashlib.sha256(b"".join(state)).hexdigest())
 """
