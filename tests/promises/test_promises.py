@@ -59,6 +59,7 @@ def test_the_rule_for_ops(old, new, works):
     assert listing.op_still_works(definition, definition.replace(old, new, 1)) == works
 
 
+@pytest.mark.slow
 def test_stored_models_give_their_stored_outputs():
     present = set()
     for folder in (listing.FOLDER / "stored").iterdir():
