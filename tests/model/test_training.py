@@ -226,6 +226,23 @@ def test_each_epoch_reads_its_data_to_the_end_until_a_callback_stops(rng, way):
     assert model.optimizer.iterations == (9 if count == 3 else 11)
 
 
+@pytest.mark.filterwarnings("ignore:Your input ran out")
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_a_plain_model_reads_each_epoch_to_the_end_too(rng, eagerly):
+    batch, lengths = zoo.voxel_batch(rng, count=9), iter([1, 5, 3] * 2)
+    epochs = tf.data.Dataset.from_generator(
+        lambda: range(next(lengths)), output_signature=tf.TensorSpec([], tf.int32)
+    )
+    model = linear(4)
+    model = keras.Model(model.input, model.output)
+    model.compile("sgd", "mse", jit_compile=False, run_eagerly=eagerly)
+    batches = epochs.map(lambda _: (batch, batch["features"]))
+    model.train_on_batch(batch, batch["features"])  # builds it, so that `fit` reads no extra epoch
+    for steps in (10, 19):  # the second `fit` traces nothing
+        model.fit(batches, epochs=3, shuffle=False, verbose=0)
+        assert model.optimizer.iterations == steps
+
+
 @pytest.mark.filterwarnings("ignore:.*quantiz")
 def test_it_needs_no_guard(rng, monkeypatch):
     monkeypatch.setattr(hook, "_guard", hook.Guard())
@@ -240,3 +257,23 @@ def test_it_needs_no_guard(rng, monkeypatch):
     model.compile("sgd", "mse")
     with pytest.raises(ValueError, match=r"conv3d\w*: a quantized convolution cannot be trained"):
         model.fit(batch, np.zeros((len(labels), 16)), verbose=0)
+
+
+class Penalised(sc.Model):
+    """Its loss is the batch's sum, so it needs no labels."""
+
+    def call(self, inputs):
+        return inputs["features"]
+
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        return tf.reduce_sum(y_pred)
+
+
+@pytest.mark.filterwarnings("ignore:The model has no trainable weights")
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_validation_reads_every_batch_of_a_list_without_labels(count):
+    batches = [{"features": np.float32([[i]])} for i in range(count)]
+    model = Penalised()
+    model.compile("sgd", run_eagerly=True)
+    logs = model.fit(batches, validation_data=batches, verbose=0).history
+    assert logs["val_loss"] == [(count - 1) / 2]
