@@ -46,14 +46,18 @@ def exported(tmp_path_factory):
     return onnx.load(path)
 
 
-def test_threads_that_share_a_session_get_the_same_bits(exported, rng):
+def check_shared(exported, shared, rng):
     batches = [zoo.voxel_batch(rng, count=int(count)) for count in rng.integers(5, 150, 8)]
-    alone, shared = session_of(exported), session_of(exported, threads=3)
+    alone = session_of(exported)
     expected = [alone.run(None, batch)[0] for batch in batches]
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda batch: shared.run(None, batch)[0], batches * 10))
     for actual, wanted in zip(found, expected * 10, strict=True):
         assert_array_equal(actual, wanted)
+
+
+def test_threads_that_share_a_session_get_the_same_bits(exported, rng):
+    check_shared(exported, session_of(exported, threads=3), rng)
 
 
 def test_a_session_on_two_streams(exported, rng, tmp_path):
@@ -69,13 +73,7 @@ def test_a_session_on_two_streams(exported, rng, tmp_path):
     streams = [[x for x in nodes if ("Map [" in x) == makes] for makes in (True, False)]
     assert min(map(len, streams)) > 3
     plan.write_text(json.dumps(written | {"streams": streams, "devices": written["devices"] * 2}))
-    alone, split = (
-        session_of(exported),
-        onnxruntime.InferenceSession(exported.SerializeToString(), options),
-    )
-    for count in rng.integers(5, 150, 40):
-        batch = zoo.voxel_batch(rng, count=int(count))
-        assert_array_equal(split.run(None, batch)[0], alone.run(None, batch)[0])
+    check_shared(exported, onnxruntime.InferenceSession(exported.SerializeToString(), options), rng)
 
 
 def heap_in_use():
