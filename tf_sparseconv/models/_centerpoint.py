@@ -63,6 +63,7 @@ class CenterPoint(Model):
     """
 
     _saves_its_policy = True
+    trainable: bool
 
     def __init__(
         self,
@@ -353,7 +354,7 @@ def _range(given: Any, name: str) -> tuple[float, ...]:
 
 
 def _number(given: Any, name: str, most: float = math.inf) -> float:
-    if not (isinstance(given, Real) and 0 <= given <= most and math.isfinite(given)):
+    if not (isinstance(given, Real) and 0 <= float(given) <= most and math.isfinite(given)):
         raise ValueError(f"{name}: expected a number from 0 to {most}, but got {given!r}.")
     return float(given)
 
