@@ -4,6 +4,7 @@ import numpy as np
 
 # The camera looks along the LiDAR's x, from 1 m above it.
 CALIBRATION = "R0_rect: 1 0 0 0 1 0 0 0 1\nTr_velo_to_cam: 0 -1 0 0 0 0 -1 1 1 0 0 0\n"
+CAMERA = "P2: 700 0 600 0 0 700 180 0 0 0 1 0\n"
 
 
 def write_frame(folder, name, labels, calibration=CALIBRATION, points=((1, 2, 3, 0.5),)):
@@ -26,4 +27,5 @@ def write_street(folder, name, rng):
     parts = [rng.uniform(-0.5, 0.5, (60, 3)) * box[3:6] + box[:3] for box in boxes]
     road = rng.uniform((0, -9, -1.9), (30, 9, -1.8), (300, 3))
     points = np.pad(np.concatenate([road, *parts]), [(0, 0), (0, 1)], constant_values=0.5)
-    write_frame(folder, name, "".join(label_line("Car", box) for box in boxes), points=points)
+    labels = "".join(label_line("Car", box) for box in boxes)
+    write_frame(folder, name, labels, CALIBRATION + CAMERA, points)
