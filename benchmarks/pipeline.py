@@ -1,6 +1,7 @@
 """Times the input pipeline of examples/semantickitti.py, and batches of many clouds."""
 
 import argparse
+import itertools
 import runpy
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from .report import print_table
 
 ROOT = Path(__file__).resolve().parents[1]
 SCAN = ROOT.parent / "shared/data/scans/semantickitti_00_000000.bin"
-BATCH_SIZE, BATCHES = 4, 50
+BATCH_SIZE, BATCHES, ROUNDS = 4, 50, 5
 CLOUDS, VOXELS = 2048, 1000
 
 
@@ -29,10 +30,12 @@ def _seconds(elements: Iterator[object]) -> tuple[float, float]:
 
 def _scans(scan: Path) -> None:
     example = runpy.run_path(str(ROOT / "examples/semantickitti.py"))
-    batches = example["training_batches"]([str(scan)], BATCH_SIZE).take(BATCHES)
-    # Each round starts a new iterator, so no batch is ready before the clock starts.
-    rounds = np.array([_seconds(iter(batches)) for _ in range(3)]) / (BATCHES * BATCH_SIZE)
-    rows = [[f"{1 / wall:.0f}", f"{used * 1e3:.1f}"] for wall, used in rounds]
+    batches = example["training_batches"]([str(scan)], BATCH_SIZE)
+    # One iterator is drained without a pause, so no round finds a stock of finished batches.
+    stream = iter(batches)
+    rounds = [_seconds(itertools.islice(stream, BATCHES)) for _ in range(1 + ROUNDS)]
+    each = np.array(rounds[1:]) / (BATCHES * BATCH_SIZE)  # the first also builds the graphs
+    rows = [[f"{1 / wall:.0f}", f"{used * 1e3:.1f}"] for wall, used in each]
     print_table(["scans a second, from the file to batches", "CPU ms for each"], rows)
 
 
@@ -40,7 +43,8 @@ def _batching() -> None:
     cloud = {"coordinates": tf.ones([VOXELS, 3], tf.int32), "features": tf.ones([VOXELS, 4])}
     clouds = tf.data.Dataset.from_tensors(cloud).repeat(CLOUDS)
     batched = {size: sc.data.batch(clouds, size) for size in (8, 64, 512)}
-    times = {size: min(_seconds(iter(x))[0] for _ in range(3)) for size, x in batched.items()}
+    turns = [[_seconds(iter(x))[0] for x in batched.values()] for _ in range(ROUNDS)]
+    times = dict(zip(batched, np.min(turns, axis=0), strict=True))
     rows = [[str(size), f"{x * 1e3:.0f}", f"{x / times[8]:.2f}"] for size, x in times.items()]
     print_table(["batch size", f"ms for {CLOUDS} clouds", "as a multiple of the first"], rows)
 

@@ -33,6 +33,14 @@ def test_label_maps(tmp_path):
         labels({1: 0}, None)
 
 
+def test_a_label_map_of_many_points_with_few_codes(tmp_path, rng):
+    codes, label_map = rng.integers(0, 9, 99), {-4: 1, 0: 5, 3: 0, 8: 2, 700: 3}
+    np.ones((99, 4), np.float32).tofile(tmp_path / "a.bin")
+    np.uint32(codes).tofile(tmp_path / "a.label")
+    (cloud,) = sc.data.read_clouds([tmp_path / "a.bin"], labels="label", label_map=label_map)
+    assert_array_equal(cloud["labels"], [label_map.get(code, -1) for code in codes])
+
+
 @pytest.mark.parametrize(("ignored", "shape"), [(-1, ()), (2, (2,))])
 def test_majority_labels(rng, ignored, shape):
     cloud = {**random_cloud(rng), "labels": rng.integers(-1, 3, (300, *shape))}
@@ -92,6 +100,18 @@ def test_each_direction_comes_from_one_of_the_two(rng, kind):
         cuts.add(changes[0] if kind == "polar" else len(changes))
         assert kind == "laser" or (len(changes) <= 2 and 160 < is_own.sum() < 240)
     assert cuts == {2, 3, 4, 5} if kind == "laser" else len(cuts) > 20
+
+
+@pytest.mark.parametrize("kind", ["polar", "laser"])
+def test_an_empty_cloud_gives_no_points_to_a_mixture(rng, kind):
+    full = {**random_cloud(rng), "labels": np.arange(300), "none": np.zeros((300, 0))}
+    empty = {key: part[:0] for key, part in full.items()}
+    first, neither, last = sc.data.mix(dataset_of([full, empty, empty]), kind, seed=0)
+    assert len(neither["positions"]) == 0
+    for cloud in (first, last):
+        assert 0 < len(cloud["labels"]) < 300
+        for key in full:
+            assert_array_equal(cloud[key], full[key][cloud["labels"].numpy()])
 
 
 def test_a_share_is_mixed_and_a_seed_repeats_it(rng):

@@ -206,6 +206,7 @@ class Augmentation:
         level = self._turned(before, key)
         after = self._jittered(self._tilted(self._raised(level, keys[1]), keys[2]), *keys[3:])
         after = self._shifted(after, key)
+        placed = as_columns([*after, *others])
 
         def position(axes: Axes) -> Axes:
             """For the same points as seen from another origin, such as that before a crop."""
@@ -225,11 +226,18 @@ class Augmentation:
         def if_vectors(names: tuple[Any, ...], part: tf.Tensor) -> tf.Tensor:
             return moved(part, is_normal=True) if set(names) & set(self.vectors) else part
 
-        cloud = map_with_keys(if_vectors, with_sources_moved(cloud, moved))
+        def moved_source(array: tf.Tensor, is_normal: bool) -> tf.Tensor:
+            if is_normal or others or len(before) < 3 or array.dtype != positions.dtype:
+                return moved(array, is_normal)
+            # Unless the cloud was cropped, the work is already done.
+            is_copy = tf.reduce_all(tf.equal(array, positions))
+            return tf.cond(is_copy, lambda: placed, lambda: moved(array, is_normal))
+
+        cloud = map_with_keys(if_vectors, with_sources_moved(cloud, moved_source))
         if "boxes" in cloud:
             boxes = self._moved_boxes(tf.cast(cloud["boxes"], positions.dtype), key)
             cloud["boxes"] = tf.cast(boxes, cloud["boxes"].dtype)
-        return {**cloud, "positions": as_columns([*after, *others])}
+        return {**cloud, "positions": placed}
 
     def _moved_boxes(self, boxes: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         columns = tf.unstack(boxes, axis=1)

@@ -43,8 +43,13 @@ def relabelling(label_map: Mapping[int, int] | str) -> Relabelling:
     pairs = [[integer(x, "label_map", -INT32_MAX - 1) for x in pair] for pair in label_map.items()]
     codes, labels = np.array(sorted(pairs), np.int32).T
 
-    def relabelled(values: np.ndarray) -> np.ndarray:
+    def searched(values: np.ndarray) -> np.ndarray:
         at = np.searchsorted(codes[:-1], values)
         return np.where(codes[at] == values, labels[at], np.int32(-1))
+
+    def relabelled(values: np.ndarray) -> np.ndarray:
+        if len(values) and values.min() >= 0 and (most := values.max()) < len(values):
+            return searched(np.arange(most + 1)).take(values)  # several times as fast
+        return searched(values)
 
     return relabelled

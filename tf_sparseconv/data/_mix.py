@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from .._arguments import integer, one_of
 from ._augment import Augmentation, check_vectors, map_randomly
-from ._elements import Cloud, checked_rows, joined, masked, require_parts
+from ._elements import Cloud, checked_rows, joined, map_rows, masked, require_parts
 
 _BANDS = 3, 6  # LaserMix's fewest and most
 _TURNED_COPIES = 2  # of the objects that PolarMix pastes
@@ -63,7 +63,7 @@ def mix(
             parts = [own, other]
             if kind != "mix3d":
                 is_own = (_polar if kind == "polar" else _laser)(own, other, cut_key)
-                parts = [masked(own, is_own[0]), masked(other, ~is_own[1])]
+                parts = [_in_runs(own, is_own[0]), _in_runs(other, ~is_own[1])]
             if things:
                 labels = tf.cast(other["labels"], tf.int64)
                 is_thing = tf.reduce_any([tf.equal(labels, each) for each in things], axis=0)
@@ -77,6 +77,20 @@ def mix(
 
     checked = clouds.map(checked_rows)
     return map_randomly(_with_next(checked), change, seed, use=2)
+
+
+def _in_runs(cloud: Cloud, mask: tf.Tensor) -> Cloud:
+    """`masked`, but faster where long runs of rows stay, as they do in the order of a scan."""
+    padded = tf.concat([[False], mask, [False]], axis=0)
+    ends = tf.reshape(tf.where(padded[1:] != padded[:-1]), [-1])
+    splits = tf.concat([[0], ends, tf.shape(mask, tf.int64)], axis=0)
+    kept = tf.range(1, tf.size(ends), 2)
+
+    def gathered(_: str, part: tf.Tensor) -> tf.Tensor:
+        runs = tf.RaggedTensor.from_row_splits(part, splits, validate=False)
+        return tf.gather(runs, kept).values
+
+    return map_rows(gathered, cloud)
 
 
 def _with_next(clouds: tf.data.Dataset) -> tf.data.Dataset:

@@ -50,10 +50,10 @@ def voxelize(
     def change(cloud: Cloud) -> Cloud:
         cloud = checked_rows(without_sources(cloud))
         if point_range is None:
-            kept = tf.reduce_all(tf.math.is_finite(cloud["positions"]), axis=1)
+            cloud = _finite(cloud)
         else:
             cloud["positions"], kept = in_range(cloud["positions"], point_range, voxel_size)
-        cloud = _kept(cloud, kept)
+            cloud = masked(cloud, kept)
         if max_points or max_voxels:
             cloud = masked(cloud, within_caps(as_points(cloud), max_points, max_voxels))
         points = as_points(cloud)
@@ -75,9 +75,12 @@ def voxelize(
     return clouds.map(change, num_parallel_calls=tf.data.AUTOTUNE)
 
 
-def _kept(cloud: Cloud, mask: tf.Tensor) -> Cloud:
-    """`masked`, without copying a cloud that keeps every point."""
-    return tf.cond(tf.reduce_all(mask), lambda: cloud, lambda: masked(cloud, mask))
+def _finite(cloud: Cloud) -> Cloud:
+    """Copies only a cloud that loses a point."""
+    fits = tf.math.is_finite(cloud["positions"])
+    return tf.cond(
+        tf.reduce_all(fits), lambda: cloud, lambda: masked(cloud, tf.reduce_all(fits, axis=1))
+    )
 
 
 def _as_floats(values: tf.Tensor) -> tf.Tensor:
@@ -109,10 +112,12 @@ def _majority(labels: tf.Tensor, rows: tf.Tensor, count: tf.Tensor, ignore_label
     agreed = _agreed(labels, rows, count, ignore_label)
     # Most voxels are of one label, so only the others' points need counting.
     voters = tf.where((tf.gather(agreed, rows) == ignore_label) & (labels != ignore_label))[:, 0]
-    voxels, votes = tf.cast(tf.gather(rows, voters), tf.int64), tf.gather(labels, voters)
+    disputed, voxels = tf.unique(tf.gather(rows, voters), tf.int64)
+    votes, count = tf.gather(labels, voters), tf.size(disputed)
     kinds, kind = tf.unique(votes, tf.int64)
     _, pair, sizes = tf.unique_with_counts(voxels * tf.size(kinds, tf.int64) + kind)
     support = tf.gather(sizes, pair)
     most = tf.math.unsorted_segment_max(support, voxels, count)
     winners = tf.where(support == tf.gather(most, voxels), voxels, -1)  # a segment of -1 is dropped
-    return tf.where(most > 0, tf.math.unsorted_segment_min(votes, winners, count), agreed)
+    settled = tf.math.unsorted_segment_min(votes, winners, count)
+    return tf.tensor_scatter_nd_update(agreed, disputed[:, tf.newaxis], settled)

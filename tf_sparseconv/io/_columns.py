@@ -56,7 +56,8 @@ def joined(chunks: Iterable[Columns]) -> Columns:
     for name, first in list(parts[0].items()):
         values = [part.pop(name) for part in parts if name in part]
         if len(values) == len(parts) and all(_is_like(each, first) for each in values):
-            columns[name] = np.concatenate(values)
+            is_whole = len(values) == 1 and first.flags.owndata and first.dtype.isnative
+            columns[name] = first if is_whole else np.concatenate(values)
     return columns
 
 

@@ -11,7 +11,7 @@ from ._faults import Fault, parsing
 
 _KITTI = ("x", "y", "z", "intensity")
 _WIDTHS = range(3, 17)
-_SAMPLE = 20_000
+_SAMPLE = 8_000
 
 
 def chunks(path: Path, names: Sequence[str] | None = None) -> Iterator[Columns]:
@@ -42,13 +42,16 @@ def chunks(path: Path, names: Sequence[str] | None = None) -> Iterator[Columns]:
 
 def _likely_width(sample: np.ndarray, usual: int, total: int) -> int:
     """At the right width the columns differ from each other. At a wrong one each is a mixture."""
-    ranks = [_ranks(sample), _ranks(np.abs(sample))]
+    ranks = np.stack([_ranks(sample), _ranks(np.abs(sample))])
+    ranks /= np.maximum(ranks.std(axis=1, keepdims=True), 1e-9)
 
     @functools.cache
     def contrast(width: int) -> float:
         """The share of the variance, of values and of their sizes, that lies between columns."""
-        whole = (each[: len(each) // width * width] for each in ranks)
-        return sum(_between_columns(each, width) / (each.var() or 1) for each in whole) / 2
+        rows = len(sample) // width
+        # NumPy is slow along the rows of a narrow table.
+        sums = [ranks[:, at : rows * width : width].sum(axis=1) for at in range(width)]
+        return float(np.var(sums, axis=0).mean()) / rows**2
 
     best = usual
     for width in _WIDTHS:
@@ -61,11 +64,7 @@ def _likely_width(sample: np.ndarray, usual: int, total: int) -> int:
 def _ranks(values: np.ndarray) -> np.ndarray:
     """How many of the values are less than each."""
     order, ranks = np.argsort(values), np.empty(len(values))
-    ordered = values[order]
-    ranks[order] = np.searchsorted(ordered, ordered)
+    ordered = np.fmin(values[order], np.inf)  # so that NaNs tie
+    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    ranks[order] = np.maximum.accumulate(np.arange(len(values)) * is_new)
     return ranks
-
-
-def _between_columns(values: np.ndarray, width: int) -> float:
-    """The variance of the columns' means. NumPy is slow along the rows of a narrow table."""
-    return float(np.var([values[at::width].mean() for at in range(width)]))
