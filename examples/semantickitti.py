@@ -16,7 +16,7 @@ VOXEL_SIZE = 0.05  # metres
 
 
 def scans(folder: Path, sequences: list[int]) -> list[str]:
-    found = [path for each in sequences for path in folder.glob(f"{each:02}/velodyne/*.bin")]
+    found = [path for each in sequences for path in folder.glob(f"{each:02}/velodyne/[!.]*.bin")]
     if not found:
         raise SystemExit(f"Found no scans such as {folder}/{sequences[0]:02}/velodyne/000000.bin.")
     return sorted(map(str, found))
@@ -65,6 +65,8 @@ def main() -> None:
     parser.add_argument("--output", type=Path, help="a .keras file to write")
     arguments = parser.parse_args()
     training, test = (scans(arguments.folder, each) for each in (arguments.train, arguments.test))
+    print(f"{len(training)} scans for training, and {len(test)} to score")
+    next(iter(read(test)))  # if these have no labels, fail now and not after the training
 
     keras.utils.set_random_seed(0)
     model = sc.models.MinkUNet(len(FEATURES), len(CLASSES), "14", width=arguments.width)
