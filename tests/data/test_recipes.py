@@ -104,12 +104,13 @@ def test_each_direction_comes_from_one_of_the_two(rng, kind):
 
 @pytest.mark.parametrize("kind", ["polar", "laser"])
 def test_an_empty_cloud_gives_no_points_to_a_mixture(rng, kind):
-    full = {**random_cloud(rng), "labels": np.arange(300), "none": np.zeros((300, 0))}
+    full = {**sweeps(rng, 1)[0], "labels": np.arange(400), "none": np.zeros((400, 0))}
+    del full["site"]
     empty = {key: part[:0] for key, part in full.items()}
     first, neither, last = sc.data.mix(dataset_of([full, empty, empty]), kind, seed=0)
     assert len(neither["positions"]) == 0
     for cloud in (first, last):
-        assert 0 < len(cloud["labels"]) < 300
+        assert 0 < len(cloud["labels"]) < 400
         for key in full:
             assert_array_equal(cloud[key], full[key][cloud["labels"].numpy()])
 

@@ -37,7 +37,7 @@ class LabelRule:
     @classmethod
     def of(cls, objective: Any) -> "LabelRule":
         is_wrapper = type(objective) is keras.metrics.MeanMetricWrapper
-        if is_wrapper or not getattr(objective, "__module__", "").startswith("keras."):
+        if is_wrapper or not str(getattr(objective, "__module__", "")).startswith("keras."):
             return cls(is_stock=False)
         name = getattr(objective, "__name__", type(objective).__name__).lower().replace("_", "")
         is_overlap = name in ("dice", "tversky")

@@ -84,7 +84,7 @@ def _in_runs(cloud: Cloud, mask: tf.Tensor) -> Cloud:
     padded = tf.concat([[False], mask, [False]], axis=0)
     ends = tf.reshape(tf.where(padded[1:] != padded[:-1]), [-1])
     splits = tf.concat([[0], ends, tf.shape(mask, tf.int64)], axis=0)
-    kept = tf.range(1, tf.size(ends), 2)
+    kept = 2 * tf.range(tf.size(ends) // 2) + 1
 
     def gathered(_: str, part: tf.Tensor) -> tf.Tensor:
         runs = tf.RaggedTensor.from_row_splits(part, splits, validate=False)
