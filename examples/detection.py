@@ -10,8 +10,9 @@ import tensorflow as tf
 import tf_sparseconv as sc
 
 CLASSES = ["Car"]
-POINT_RANGE, VOXEL_SIZE = (0, -38.4, -3.2, 57.6, 38.4, 1.6), 0.2  # metres
-SCORED_VIEWS = 3  # of each frame
+POINT_RANGE, VOXEL_SIZE = (0, -35.2, -3.2, 57.6, 35.2, 1.6), (0.1, 0.1, 0.2)  # metres
+IMAGE_SIZE = 1242, 375  # KITTI labels only what its camera sees
+SCORED_VIEWS = 102  # at most; three of each frame
 
 
 def views(frames: tf.data.Dataset, seed: int) -> tf.data.Dataset:
@@ -24,7 +25,7 @@ def trained(frames: tf.data.Dataset, steps: int, width: float) -> sc.Model:
     model = sc.models.CenterPoint(1, CLASSES, POINT_RANGE, VOXEL_SIZE, top_k=100, width=width)
     rise = steps // 10
     rate = keras.optimizers.schedules.CosineDecay(
-        3e-4, steps - rise, warmup_target=3e-3, warmup_steps=rise
+        1e-3, steps - rise, warmup_target=1e-2, warmup_steps=rise
     )
     model.compile(keras.optimizers.AdamW(rate, weight_decay=0.01, beta_2=0.99))
     model.fit(views(frames.repeat(), seed=1), steps_per_epoch=steps)
@@ -56,20 +57,22 @@ def draw(path: Path, batch: dict[str, tf.Tensor], found: dict[str, tf.Tensor]) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="one that holds velodyne, label_2 and calib")
-    parser.add_argument("--steps", type=int, default=1500)
-    parser.add_argument("--width", type=float, default=0.5, help="multiplies the channels")
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--width", type=float, default=0.25, help="multiplies the channels")
     parser.add_argument("--plot", type=Path, help="a picture to write; needs matplotlib")
     parser.add_argument("--output", type=Path, help="a .keras file to write")
     arguments = parser.parse_args()
     keras.utils.set_random_seed(0)
 
-    frames = sc.data.read_kitti(arguments.folder, classes=CLASSES, shuffle=True, seed=0)
+    frames = sc.data.read_kitti(
+        arguments.folder, classes=CLASSES, image_size=IMAGE_SIZE, shuffle=True, seed=0
+    )
     model = trained(frames, arguments.steps, arguments.width)
     if arguments.output:
         model.save(arguments.output)
 
     metric = sc.metrics.BoxAP(CLASSES, iou=0.5, mode="bev")
-    for batch in views(frames.repeat(SCORED_VIEWS), seed=2):
+    for batch in views(frames.repeat(3).take(SCORED_VIEWS), seed=2):
         metric.update_state(batch, model.detect(batch, nms_threshold=0.1))
     print(f"AP from above at IoU 0.5, on new views: {metric.result()['box_ap']:.3f}")
     if arguments.plot:
