@@ -21,6 +21,7 @@ SUITES = (
     *("attention", "transformer", "transformer-scaling", "points", "points-scaling", "export"),
     "detector",
     *("boxes", "boxes-scaling"),
+    *("corners", "every-layer"),
 )
 PEERS = {
     "spconv": "torch and spconv",
@@ -173,6 +174,11 @@ def _memory(start: Callable[..., Side]) -> dict[str, Any]:
     return {"scratch": scratch, "resident": resident}
 
 
+def _here(module: str, *arguments: Any) -> Any:
+    """For a suite without peers, which runs in this process."""
+    return importlib.import_module(f"{__package__}.{module}").run(*arguments)
+
+
 def main() -> None:
     options = _arguments()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -226,6 +232,8 @@ def main() -> None:
             "export": lambda: exports.run(start, spconv, cloud, (options.rounds + 1) // 2),
             "detector": lambda: detector.run(start, spconv, cloud, (options.rounds + 1) // 2),
             "memory": lambda: _memory(start),
+            "corners": lambda: _here("corners", inputs.coordinates, options.rounds),
+            "every-layer": lambda: _here("every_layer", (options.rounds + 1) // 2),
         }
         figures = {suite: others[suite]() for suite in options.suites if suite in others}
 

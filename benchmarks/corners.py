@@ -85,6 +85,8 @@ def run(scan: np.ndarray, rounds: int) -> dict[str, list[float]]:
         name: np.min([[*map(_seconds, pair)] for _ in range(1 + 5 * rounds)], axis=0).tolist()
         for name, pair in _pairs(scan).items()
     }
-    rows = [[name, *(f"{x:.2f}" for x in (a * 1e3, b * 1e3, a / b))] for name, (a, b) in best.items()]
+    rows = [
+        [name, *(f"{x:.2f}" for x in (a * 1e3, b * 1e3, a / b))] for name, (a, b) in best.items()
+    ]
     report.print_table(["case; beside", "ms", "the other, ms", "ratio"], rows)
     return best

@@ -75,7 +75,9 @@ def _step(case: Case, layer: Any) -> Callable[[Any], Any]:
     return tf.function(forward_and_backward, autograph=False, reduce_retracing=True)
 
 
-def _measure(case: Case, channels: int, kind: str, rows: Sequence[int], rounds: int) -> Iterator[Any]:
+def _measure(
+    case: Case, channels: int, kind: str, rows: Sequence[int], rounds: int
+) -> Iterator[Any]:
     """The seconds and the useful operations at each size. The time includes building maps."""
     layer = case.make(channels)
     step = _step(case, layer)
@@ -104,7 +106,10 @@ def timings(names: Sequence[str], rows: Sequence[int], rounds: int) -> list[Timi
 
 
 def run(
-    rounds: int, names: Sequence[str] = sc.layers.__all__, rows: Sequence[int] = ROWS, most: int = 20
+    rounds: int,
+    names: Sequence[str] = sc.layers.__all__,
+    rows: Sequence[int] = ROWS,
+    most: int = 20,
 ) -> list[Timing]:
     tf.get_logger().setLevel("ERROR")  # it takes the cases for retraces of one function
     found = timings(names, rows, rounds)

@@ -154,7 +154,8 @@ def _other_cases(kind: Any) -> dict[str, list[Case]]:
         **dict.fromkeys(["InstanceNormalization", "LayerNormalization"], plain),
         **dict.fromkeys(["ToCoordinates", "ToFeatures"], plain),
         **dict.fromkeys(["ConcatenateUnion", "Union"], united),
-        **dict.fromkeys(["SparseConv", "SparseConvTranspose"], [on_grid]),
+        "SparseConv": [on_grid],
+        "SparseConvTranspose": [on_grid],
         "BatchNormalization": [Case("training", new("relu"), call=training)],
         "Broadcast": [Case("add", new("add"), lambda c: [c.sparse(), c.for_each_item()])],
         "CollapseAxis": [Case(how, new(2, reduce=how)) for how in ("sum", "max")],
@@ -193,12 +194,20 @@ def _other_cases(kind: Any) -> dict[str, list[Case]]:
         ],
         "ToDense": [Case("", new())],
         "ToPoints": [
-            Case("", new(), lambda c: {"features": c.features, "positions": tf.constant(c.positions())})
+            Case(
+                "",
+                new(),
+                lambda c: {"features": c.features, "positions": tf.constant(c.positions())},
+            )
         ],
         "ToSparse": [
-            Case("", new(), lambda c: {"features": c.features, "coordinates": tf.constant(c.voxels)})
+            Case(
+                "", new(), lambda c: {"features": c.features, "coordinates": tf.constant(c.voxels)}
+            )
         ],
-        "Voxelize": [Case(how, new(how, 2), Cloud.points, merging) for how in ("mean", "max", "first")],
+        "Voxelize": [
+            Case(how, new(how, 2), Cloud.points, merging) for how in ("mean", "max", "first")
+        ],
         "WindowAttention": [Case("", new(1, WINDOW), work=_attention_work(_keys_in_window))],
         "WithTensorStride": [Case("", new(3))],
     }

@@ -49,9 +49,9 @@ def per_axis(value: PerAxis, rank: int, name: str, least: int = 1) -> tuple[int,
     """Rank 0 stands for a rank that is unknown during Keras's shape inference."""
     if rank == 0:
         return ()
-    is_plain = type(value) is tuple and all(type(item) is int for item in value)
-    items = value if is_plain and len(value) == rank else _one_per_axis(value, rank, name)  # type: ignore
-    return tuple(integer(item, name, least) for item in items)
+    if type(value) is tuple and len(value) == rank and all(type(item) is int for item in value):
+        return tuple(integer(item, name, least) for item in value)  # NumPy is slow for so few
+    return tuple(integer(item, name, least) for item in _one_per_axis(value, rank, name))
 
 
 def voxel_sizes(value: float | Sequence[float], rank: int) -> tuple[float, ...]:
@@ -205,7 +205,7 @@ def _empty_vector(dtype: tf.DType) -> tf.Tensor:
 
 
 def as_parameter(value: TensorLike | None, name: str, features: tf.Tensor) -> Any:
-    """`as_wide` for an op that runs next. Eagerly, the op reads a variable faster than Python can."""
+    """`as_wide` for an op that runs next. Eagerly, an op reads a variable faster than Python."""
     if isinstance(value, keras.Variable) and tf.executing_eagerly():
         value = value.value
         if isinstance(value, tf.Variable) and value.dtype == wide_type(features.dtype):

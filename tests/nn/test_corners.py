@@ -29,7 +29,9 @@ def test_narrow_groups_in_both_float_types(rng, dtype, groups, depth, columns):
     wanted = oracle.by_pairs(x.C.numpy(), as_float64(x.features), full, as_float64(upstream))
     assert_close(y, wanted[0], TOLERANCE[dtype])
     assert_close(dx, wanted[1], TOLERANCE[dtype])
-    assert_close(oracle.ungrouped(as_float64(dw), groups), wanted[2] * (full != 0), TOLERANCE[dtype])
+    assert_close(
+        oracle.ungrouped(as_float64(dw), groups), wanted[2] * (full != 0), TOLERANCE[dtype]
+    )
 
 
 @pytest.mark.parametrize("bad", [np.inf, np.nan])

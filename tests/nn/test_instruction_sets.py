@@ -8,6 +8,7 @@ from tf_sparseconv import _native
 OF_THE_VECTOR_CODE = [
     "nn/test_attention.py",
     "nn/test_convolution.py",
+    "nn/test_corners.py",
     "nn/test_reductions.py",
     "ops/test_continuous.py",
     "ops/test_neighbor_lists.py",

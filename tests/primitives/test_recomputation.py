@@ -22,7 +22,7 @@ def gradients_of(layers, forward):
 
 
 def copies_in(step, x):
-    """The copies that the graph makes, and all its nodes, once its results are known to be right."""
+    """The copies that the graph makes, and all its nodes. Its results are checked first."""
     expected = step(x)
     results, nodes = executed_nodes(tf.function(step), x)
     for ours, wanted in zip(*map(tf.nest.flatten, (results, expected)), strict=True):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -15,7 +16,9 @@ from keras.src.losses.losses import LossFunctionWrapper
 from keras.src.models.functional import Functional
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 from keras.src.utils.naming import get_object_name
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.autograph.core import config as autograph_config
+from tensorflow.python.eager import context, core, record
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 # No Python branch here depends on a tensor's value. Rewriting this package would only slow tracing.
@@ -213,6 +216,22 @@ def uncast(variables: Iterable[keras.Variable]) -> Iterator[None]:
 def needs_gradient(op: Any, index: int) -> bool:
     """A tape says which inputs it does not watch. In a graph, unused gradients are pruned."""
     return index not in (getattr(op, "skip_input_indices", None) or ())
+
+
+def is_recording() -> bool:
+    """Whether any tape or forward accumulator is watching."""
+    return record.could_possibly_record()
+
+
+def run_hidden_op(name: str, inputs: list[Any], **attrs: Any) -> tf.Tensor:
+    """Eagerly. TensorFlow makes no Python function for an op whose name starts with `_`."""
+    settings = itertools.chain.from_iterable(attrs.items())
+    try:
+        return pywrap_tfe.TFE_Py_FastPathExecute(context.context(), name, None, *inputs, *settings)
+    except core._NotOkStatusException as error:
+        raise core._status_to_exception(error) from None
+    except core._FallbackException:  # it cannot read a strategy's variables
+        return run_hidden_op(name, tf.nest.map_structure(tf.convert_to_tensor, inputs), **attrs)
 
 
 def mask_of(value: Any) -> tf.Tensor | None:

@@ -10,15 +10,24 @@ gradient in that argument's place, and taking the other five.
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from .._arguments import as_parameter, as_wide
-from .._keras.private import needs_gradient
+from .._keras.private import needs_gradient, run_hidden_op
 from .._library import raw
 from .maps import Map
 from .reduction import column_sums, is_absent, like_optional
+
+
+class Ending(NamedTuple):
+    """A normalisation with stored statistics, any residual, and a ReLU, after a convolution."""
+
+    normalization: list[Any]  # gamma, mean, variance and beta
+    epsilon: float
+    residual: list[tf.Tensor]
+    relu: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +52,20 @@ class Convolution:
             bias=as_parameter(bias, "bias", self.x),
             transpose_kernel=self.transpose_kernel,
             activation="relu" if relu else "linear",
+        )
+
+    def output_with(self, ending: Ending, bias: tf.Tensor | None, relu: bool) -> tf.Tensor:
+        """Eagerly, the one op that fusion makes of those steps in a graph. It has no gradient."""
+        inputs = [self.x, self.over.handle, self.in_scale, self.edge_scale, self.out_scale]
+        inputs += [self.kernel, as_parameter(bias, "bias", self.x)]
+        return run_hidden_op(
+            "_TfscConvChain",
+            [*inputs, ending.normalization, ending.residual],
+            reverse=self.over.reverse,
+            groups=self.groups,
+            activation="relu" if relu else "linear",
+            epsilon=ending.epsilon,
+            then_relu=ending.relu,
         )
 
     def derivative(self, by: str) -> tf.Tensor:

@@ -39,7 +39,7 @@ class Layer(keras.layers.Layer):
         self._setting_names: tuple[str, ...] = ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Eagerly, Keras's bookkeeping can take longer than the layer. Often it has nothing to do."""
+        """Eagerly, Keras's bookkeeping can take longer than the layer, with nothing to do."""
         outer = private.outer_call()
         if outer is not None and len(args) == 1 and tf.executing_eagerly():
             training = getattr(outer, "training", None)

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from .._arguments import PerAxis, TensorLike, integer
+from .._primitives.convolution import Ending
 from .._tensors import SparseTensor, as_sparse
 from ..nn._convolution import convolve
 from ._base import Shape, WindowLayer, channels_of, register, with_optional_target
@@ -30,7 +31,13 @@ class _Convolution(WindowLayer):
         self._keep(kernel_size=size, out_shape=self._axes(out_shape, "out_shape", 0), **settings)
 
     def _convolve(
-        self, x: Any, target: Any, kernel: Any, groups: int, importance: TensorLike | None
+        self,
+        x: Any,
+        target: Any,
+        kernel: Any,
+        groups: int,
+        importance: TensorLike | None,
+        ending: Ending | None = None,
     ) -> SparseTensor:
         relu = self.activation is keras.activations.relu
         y = convolve(
@@ -44,6 +51,7 @@ class _Convolution(WindowLayer):
             normalize=self.normalize,
             bias=self.bias,
             relu=relu,
+            ending=ending,
             target=target,
             expand=self.expand,
             out_shape=self.out_shape,

@@ -5,6 +5,7 @@ from typing import Any
 from .. import layers
 from .._arguments import PerAxis, integer, spatial_rank
 from ..layers._base import Layer, Shape, channels_of, register
+from ..layers._eager_fusion import fused_inference
 from ._recompute import recomputed
 
 
@@ -50,6 +51,9 @@ class ConvBlock(Layer):
         self.norm.build(self.compute_output_shape(input_shape))
 
     def call(self, inputs: Any, training: bool | None = None, residual: Any = None) -> Any:
+        fused = None if training else fused_inference(self.conv, self.norm, inputs, residual)
+        if fused is not None:
+            return fused
         return self.norm(self.conv(inputs), training=training, residual=residual)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

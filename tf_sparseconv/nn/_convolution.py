@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from .._arguments import PerAxis, TensorLike, as_features, as_parameter, as_wide, integer, same_rows
-from .._primitives.convolution import Convolution
+from .._primitives.convolution import Convolution, Ending
 from .._primitives.maps import Map, reciprocal_or_one
 from .._primitives.quantized import QuantizedFilter, quantized_output
 from .._tensors import SparseTensor, as_sparse
@@ -86,6 +86,7 @@ def convolve(
     normalize: bool,
     bias: TensorLike | None = None,
     relu: bool = False,
+    ending: Ending | None = None,
     **where: Any,
 ) -> SparseTensor:
     """Either convolution, with the fused bias and ReLU that layers use."""
@@ -95,7 +96,9 @@ def convolve(
     if kernel is None:
         raise TypeError("kernel: expected a tensor, but got None.")
     kernel, scale = kernel if isinstance(kernel, QuantizedFilter) else (kernel, None)
-    kernel = as_parameter(kernel, "kernel", features) if scale is None else tf.convert_to_tensor(kernel)
+    kernel = (
+        as_parameter(kernel, "kernel", features) if scale is None else tf.convert_to_tensor(kernel)
+    )
     _check_kernel(kernel.shape, placed.volume, features.shape[1], groups)
 
     none = in_scale = out_scale = as_wide(None, "", features)
@@ -112,6 +115,8 @@ def convolve(
     )
     if scale is not None:
         return placed.result(quantized_output(convolution, scale, bias, relu))
+    if ending is not None:
+        return placed.result(convolution.output_with(ending, bias, relu))
     return placed.result(convolution.output(bias, relu))
 
 
