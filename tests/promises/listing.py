@@ -53,7 +53,7 @@ def _entries(name, value):
         for member in value.__all__:
             yield from _entries(f"{name}.{member}", getattr(value, member))
         return
-    yield name, _parameters(value)
+    yield name, _parameters(value) if callable(value) else ""
     for member in _members(value) if inspect.isclass(value) else ():
         if member.startswith("_") or _is_the_frameworks(value, member):
             continue
