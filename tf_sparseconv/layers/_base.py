@@ -46,7 +46,7 @@ class Layer(keras.layers.Layer):
             others = [x for name, x in kwargs.items() if name != "training" and x is not None]
             if (
                 kwargs.get("training", training) is training
-                and type(self).call.__module__.startswith("tf_sparseconv.")
+                and str(type(self).call.__module__).startswith("tf_sparseconv.")
                 and all(map(self._takes_as_it_is, [*args, *others]))
             ):
                 arguments = {**kwargs, "training": training}
