@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 from helpers import BAD_INPUT, DATA, assert_close, needs_data
 from numpy.testing import assert_array_equal
-from test_boxes import marked_boxes
 from test_pipeline import dataset_of, random_cloud, repeated
+from test_pipeline_boxes import marked_boxes
 
 import tf_sparseconv as sc
 

@@ -238,9 +238,11 @@ def test_a_plain_model_reads_each_epoch_to_the_end_too(rng, eagerly):
     model.compile("sgd", "mse", jit_compile=False, run_eagerly=eagerly)
     batches = epochs.map(lambda _: (batch, batch["features"]))
     model.train_on_batch(batch, batch["features"])  # builds it, so that `fit` reads no extra epoch
-    for steps in (10, 19):  # the second `fit` traces nothing
-        model.fit(batches, epochs=3, shuffle=False, verbose=0)
-        assert model.optimizer.iterations == steps
+    steps = []
+    counter = keras.callbacks.LambdaCallback(on_train_batch_end=lambda i, logs: steps.append(i))
+    for _ in range(2):  # the second `fit` traces nothing
+        model.fit(batches, epochs=3, shuffle=False, verbose=0, callbacks=[counter])
+    assert steps == [*range(1), *range(5), *range(3)] * 2
 
 
 @pytest.mark.filterwarnings("ignore:.*quantiz")

@@ -88,7 +88,8 @@ def _slopes(total, directions):
 
 def child_environment(**changes):
     """For a process that can import the test modules, and has the same devices as this one."""
-    paths = filter(None, [str(ROOT / "tests/support"), os.environ.get("PYTHONPATH")])
+    # In this order, the emulated GPU's `sitecustomize` comes before that of tests/support.
+    paths = filter(None, [os.environ.get("PYTHONPATH"), str(ROOT / "tests/support")])
     return {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **changes}
 
 

@@ -22,8 +22,9 @@ def test_every_op_agrees_with_the_cpu(rng, maker):
         calls = raw_ops.valid_calls(rng)
     for name, inputs, *rest in [(op, *call) for op in calls for call in calls[op]]:
         # Fresh values, as some recorded gradients sum to zero and leave only rounding to compare.
+        low, high = (0.05, 1) if name == "TfscBoxNms" else (0.5, 2)  # its threshold is an IoU
         inputs = [
-            tf.constant(rng.uniform(0.5, 2, x.shape), x.dtype) if x.dtype.is_floating else x
+            tf.constant(rng.uniform(low, high, x.shape), x.dtype) if x.dtype.is_floating else x
             for x in inputs
         ]
         results = {}
