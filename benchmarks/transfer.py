@@ -7,8 +7,6 @@ ground's IoU by PDAL's `filters.smrf` with its default settings, for which `pdal
 """
 
 import argparse
-import subprocess
-import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +17,7 @@ import numpy as np
 import tf_sparseconv as sc
 
 from .report import print_table
+from .smrf import smrf_ground
 
 _GROUND, _NOISE = 2, 7
 Change = Callable[[laspy.LasData], object]
@@ -81,17 +80,9 @@ def _smrf_iou(files: list[Path], scored_codes: list[int]) -> float:
         las = laspy.read(path)
         truth, system = np.array(las.classification), las.header.parse_crs()
         metres = system.axis_info[0].unit_conversion_factor if system else 1.0
-        bare = laspy.create(point_format=6)
-        bare.header.scales = np.full(3, 0.001)
-        bare.x, bare.y, bare.z = ((las.xyz - las.xyz.min(axis=0)) * metres).T
-        for name in ("return_number", "number_of_returns"):  # SMRF refuses zeros
-            bare[name] = np.maximum(np.array(las[name]), 1)
-        bare.points, truth = bare.points[truth != _NOISE], truth[truth != _NOISE]
-        with tempfile.TemporaryDirectory() as folder:
-            bare.write(source := Path(folder, "in.las"))
-            target = Path(folder, "out.las")
-            subprocess.run(["pdal", "translate", source, target, "smrf"], check=True)
-            said = np.array(laspy.read(target).classification) == _GROUND
+        scan = {name: values[truth != _NOISE] for name, values in _columns(las).items()}
+        said = smrf_ground(scan | {axis: scan[axis] * metres for axis in "xyz"})
+        truth = scan["classification"]
         is_ground, scored = truth == _GROUND, np.isin(truth, scored_codes)
         both, either = both + (said & is_ground).sum(), either + ((said | is_ground) & scored).sum()
     return both / either

@@ -53,8 +53,7 @@ def replacing(path: Path, replace: bool = True) -> Iterator[Path]:
     The draft lies in a hidden folder beside `path`. If this process is killed, the next draft that
     this machine makes beside it removes that folder. Another machine's does so after a day.
     """
-    _remove_abandoned_drafts(path.absolute().parent)
-    with naming_full_disk(path), _folder_for_draft(path) as folder:
+    with naming_full_disk(path), hidden_folder(path) as folder:
         draft = folder / f"draft{path.suffix.lower()}"
         yield draft
         for each in (draft, *draft.rglob("*")):
@@ -140,12 +139,14 @@ def _give_name(descriptor: int, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _folder_for_draft(path: Path) -> Iterator[Path]:
+def hidden_folder(path: Path, mode: int = 0o700) -> Iterator[Path]:
+    """A folder beside `path`, which goes when the block ends, or else as a draft's does."""
+    _remove_abandoned_drafts(path.absolute().parent)
     folder = path.absolute().parent / f"{_PREFIX}{uuid.uuid4().hex}"
     with contextlib.ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         with _blaming(path):
-            folder.mkdir(0o700)
+            folder.mkdir(mode)
         with contextlib.suppress(OSError):  # some file systems have no locks
             stack.enter_context(_locked(folder))
             (folder / _LOCKED_HERE).touch()

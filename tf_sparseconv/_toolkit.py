@@ -6,7 +6,7 @@ None of it is promised to users.
 import tensorflow as tf
 
 from ._arguments import integer
-from ._atomic import naming_full_disk, replacing, writing
+from ._atomic import hidden_folder, naming_full_disk, replacing, writing
 from ._extras import require
 from ._keras.private import sublayers
 from ._library import BUILD
@@ -27,6 +27,7 @@ __all__ = [
     "Network",
     "Stages",
     "UNet",
+    "hidden_folder",
     "instruction_set",
     "instruction_sets",
     "integer",

@@ -8,7 +8,7 @@ import numpy as np
 
 Classes = Sequence[dict[str, Any]]  # as models store them: each has a "name" and "codes"
 
-NOISE = (7, 18)  # LAS's codes for low and for high noise
+NOISE = LOW_NOISE, HIGH_NOISE = 7, 18  # LAS's codes
 
 
 def as_codes(codes: Any, name: str) -> list[int]:
@@ -18,12 +18,12 @@ def as_codes(codes: Any, name: str) -> list[int]:
     return [int(code) for code in listed]
 
 
-def kept_codes(classes: Classes, keep: Any, reclassify: Any) -> list[int]:
+def kept_codes(learnt: Iterable[int], keep: Any, reclassify: Any) -> list[int]:
     """A model cannot judge a class that it never learnt. 0 and 1 mean that a point has none yet."""
     kept, freed = set(as_codes(keep, "keep")), set(as_codes(reclassify, "reclassify"))
     if both := kept & freed:
         raise ValueError(f"keep and reclassify: both name the code {min(both)}. Choose one.")
-    return sorted(kept | (set(range(2, 256)) - set(all_codes(classes)) - freed))
+    return sorted(kept | (set(range(2, 256)) - set(learnt) - freed))
 
 
 def as_classes(named: Any) -> Classes:

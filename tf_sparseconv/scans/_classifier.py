@@ -1,8 +1,10 @@
 """A trained classifier, and all that can be done with one."""
 
+import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +15,8 @@ from .. import serving
 from .._toolkit import integer, printable, printable_errors, replacing
 from . import _plot
 from ._classes import by_name, first_codes, kept_codes
-from ._inference import many_files
-from ._inference.engine import Engine
+from ._inference import borders, many_files
+from ._inference.engine import Engine, Stored
 from ._inference.loading import model_file, read_engine
 from ._inference.one_file import FileResult, Options, failure
 from ._paths import check_output, is_one_to_one, jobs_for, listed, sources_of
@@ -151,9 +153,9 @@ class Classifier:
                 default is the one that the scan states, or else the model's.
             tile_points: The most points that go through the network at once.
         """
-        kept, most = kept_codes(self.model.classes, keep, reclassify), _as_tile_points(tile_points)
+        kept, most = kept_codes(self._engine.judged_codes, keep, reclassify), _as_tile_points(tile_points)
         with self._engine.stored(Scan(points, unit=as_units(unit)), None, kept) as stored:
-            self._engine.classify(stored.name, stored.cloud, most)
+            self._engine.classify(stored.scan.name, stored.cloud, most)
             codes, confidence, _ = zip(*self._engine.results(stored), strict=True)
         return Prediction(np.concatenate(codes), np.concatenate(confidence))
 
@@ -177,6 +179,8 @@ class Classifier:
         progress: Callable[[float], None] | None = None,
     ) -> list[FileResult]:
         """Writes a classified copy of each scan. A copy appears whole or not at all.
+
+        Each scan sees a margin of those that adjoin it, so that no seams show between tiles.
 
         Args:
             inputs: Files or folders. A folder's subfolders are repeated in `output`.
@@ -204,7 +208,7 @@ class Classifier:
         if plot:
             _plot.check_plot(Path(plot), paths, overwrite)
         options = Options(
-            kept_codes(self.model.classes, keep, reclassify),
+            kept_codes(self._engine.judged_codes, keep, reclassify),
             bool(confidence),
             class_field,
             as_units(unit),
@@ -246,16 +250,23 @@ class Classifier:
         """
         units, most = as_units(unit), _as_tile_points(tile_points)
         sources, by_file, results = sources_of(files, "files"), {}, []
-        for name, source in sources:
-            try:
-                scan = Scan(source, class_field, name, units)
-                with self._engine.stored(scan, None, classified=True) as stored:
-                    by_file[name] = self._engine.scores(scan, stored.cloud, most)
-                results.append(FileResult(Path(name), None, "scored"))
-            except Exception as error:
-                if len(sources) == 1 or not is_path(source):
-                    raise
-                results.append(failure(source, None, error))
+        engine = self._engine
+
+        def opened(name: str, source: Any) -> AbstractContextManager[Stored]:
+            return engine.stored(Scan(source, class_field, name, units), None, classified=True)
+
+        openers = [functools.partial(opened, *each) for each in sources]
+        with borders.of_all(engine, openers, [name for name, _ in sources]) as neighbourhoods:
+            for (name, source), near in zip(sources, neighbourhoods, strict=True):
+                try:
+                    with opened(name, source) as stored:
+                        margin = borders.margin(engine, stored.cloud, near)
+                        by_file[name] = engine.scores(stored.scan, stored.cloud, most, margin)
+                    results.append(FileResult(Path(name), None, "scored"))
+                except Exception as error:
+                    if len(sources) == 1 or not is_path(source):
+                        raise
+                    results.append(failure(source, None, error))
         scores = of_files(by_file) if by_file else None
         if scores is None or any(each.error for each in results):
             raise many_files.FilesFailed(results, scores)

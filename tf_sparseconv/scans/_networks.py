@@ -3,7 +3,7 @@
 Saved files hold the names of these classes, so those must stay.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -13,9 +13,14 @@ from .. import Input, PointInput, layers
 from .. import features as features_of
 from .._toolkit import Dense, Network, Stages, UNet, register
 from ..models import ResidualBlock
+from ._classes import HIGH_NOISE, LOW_NOISE
 
 PLANES = (32, 48, 64, 96, 64, 48, 32, 32)
 POINT_PLANES = (32, 48, 64, 64, 48, 48, 32, 32)
+OVERVIEW_CLASSES = ("other", "ground", "building", "noise")
+_OVERVIEW_PLANES, _OVERVIEW_CUES = (32, 32, 32, 32, 32, 24), 44
+_LEAN_PLANES = (32, 32, 48, 32, 32)
+_LOW = 0.4  # the feature "above_terrain" four voxels up: the terrain may be wrong by that much
 _HEIGHT, _FAR_BELOW = "above_fine_terrain", -3.65  # a feature, and its value 10 voxels down
 
 
@@ -90,7 +95,7 @@ class ScanPointClassifier(Network):
         inputs = PointInput(len(features), dtype=policy.variable_dtype)
         points = layers.ToPoints(dtype=policy, name="to_points")(inputs)
         voxels = layers.Voxelize(dtype=policy, name="voxelize")(points)
-        voxels = _u_net(voxels, planes, Stages(3, policy))
+        voxels = self._body(voxels, planes, Stages(3, policy))
         logits = _head(points, voxels, len(classes), policy)
         super().__init__(inputs=inputs, outputs=logits, **kwargs)
         self._keep(
@@ -105,20 +110,75 @@ class ScanPointClassifier(Network):
             unit_length=unit_length,
         )
 
+    @staticmethod
+    def _body(voxels: Any, planes: Sequence[int], stages: Stages) -> Any:
+        return _u_net(voxels, planes, stages)
+
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-        """A point far below the terrain is noise. Training has too few to be sure to teach that."""
-        logits, label = super().call(inputs, training=training), label_for_noise(self.classes)
-        names = [each["name"] for each in self.features]
-        if training or label < 0 or _HEIGHT not in names:
-            return logits
+        """Plain noise gets its class by a rule. Training may have too little to teach that."""
+        logits = super().call(inputs, training=training)
         given = features_of(inputs["features"] if isinstance(inputs, Mapping) else inputs)
-        is_noise = tf.cast(given[:, names.index(_HEIGHT), tf.newaxis] < _FAR_BELOW, logits.dtype)
-        return logits + 100 * is_noise * tf.one_hot(label, len(self.classes), dtype=logits.dtype)
+        names = [each["name"] for each in self.features]
+        for code, is_noise in () if training else self._noise(given, names):
+            if (label := label_for_noise(self.classes, code)) >= 0:
+                chosen = tf.one_hot(label, len(self.classes), dtype=logits.dtype)
+                logits += 100 * tf.cast(is_noise[:, tf.newaxis], logits.dtype) * chosen
+        return logits
+
+    @staticmethod
+    def _noise(features: tf.Tensor, names: list[str]) -> Iterator[tuple[int, tf.Tensor]]:
+        """Codes of noise, and the points that are to get each."""
+        if _HEIGHT in names:
+            yield LOW_NOISE, features[:, names.index(_HEIGHT)] < _FAR_BELOW
 
 
-def label_for_noise(classes: Sequence[Mapping[str, Any]]) -> int:
-    """The class of LAS's low noise, or else that of unclassified points, or else -1."""
-    labels = (i for code in (7, 1) for i, each in enumerate(classes) if code in each["codes"])
+@register
+class ScanOverviewClassifier(ScanPointClassifier):
+    """One whose features come partly from a second network, its `overview`, which stays frozen.
+
+    Args:
+        cube_size: That of the overview, in `unit`.
+        planes: A width for each level. The other arguments are those of `ScanPointClassifier`.
+    """
+
+    def __init__(self, cube_size: float, planes: Sequence[int] = _LEAN_PLANES, **kwargs: Any) -> None:
+        super().__init__(planes=planes, **kwargs)
+        self.cube_size, self._setting_names = cube_size, (*self._setting_names, "cube_size")
+        self.overview = Overview(name="overview", trainable=False)
+
+    @staticmethod
+    def _body(voxels: Any, planes: Sequence[int], stages: Stages) -> Any:
+        return _lean_u_net(voxels, planes, stages)
+
+    @staticmethod
+    def _noise(features: tf.Tensor, names: list[str]) -> Iterator[tuple[int, tf.Tensor]]:
+        is_stray = features[:, names.index("is_stray")] > 0
+        is_low = features[:, names.index("above_terrain")] < _LOW
+        yield LOW_NOISE, is_stray & is_low
+        yield HIGH_NOISE, is_stray & ~is_low
+
+
+class Overview(Network):
+    """A U-Net on cubes of some metres, which sees far enough to tell a hall from a plateau.
+
+    It takes one point for each cube, with its cues, and gives logits for `OVERVIEW_CLASSES`.
+    """
+
+    def __init__(self, dtype: Any = None, **kwargs: Any) -> None:
+        policy = keras.dtype_policies.get(dtype)
+        inputs = PointInput(_OVERVIEW_CUES, dtype=policy.variable_dtype)
+        points = layers.ToPoints(dtype=policy, name="to_points")(inputs)
+        cubes = layers.Voxelize(dtype=policy, name="voxelize")(points)
+        cubes = _lean_u_net(cubes, _OVERVIEW_PLANES, Stages(3, policy))
+        logits = _head(points, cubes, len(OVERVIEW_CLASSES), policy)
+        super().__init__(inputs=inputs, outputs=logits, **kwargs)
+        self._keep(policy)
+
+
+def label_for_noise(classes: Sequence[Mapping[str, Any]], code: int = LOW_NOISE) -> int:
+    """The class of that code, or else of low noise, or else of unclassified points, or else -1."""
+    codes = code, LOW_NOISE, 1
+    labels = (i for code in codes for i, each in enumerate(classes) if code in each["codes"])
     return next(labels, -1)
 
 
@@ -133,6 +193,21 @@ def _u_net(x: Any, planes: Sequence[int], stages: Stages) -> Any:
         x = keras.layers.Concatenate(dtype=stages.dtype, name=f"join{level}")([x, skips[level]])
         x = stages.conv(x, filters, 1, f"mix{level}")
         x = ResidualBlock(filters, dtype=stages.dtype, name=f"decoder{level}")(x)
+    return x
+
+
+def _lean_u_net(x: Any, planes: Sequence[int], stages: Stages) -> Any:
+    """`planes` has a width for each level. It spends its weights on depth, not on the way up."""
+    x, skips = stages.conv(x, planes[0], 1, "stem"), []
+    for level, filters in enumerate(planes):
+        if level:
+            x = stages.conv(x, filters, 2, f"down{level}", strides=2)
+        x = ResidualBlock(filters, dtype=stages.dtype, name=f"encoder{level}_0")(x)
+        skips.append(x)
+    for level in reversed(range(len(planes) - 1)):
+        x = stages.conv(x, planes[level], 2, f"up{level}", strides=2, transposed=True)
+        x = keras.layers.Add(dtype=stages.dtype, name=f"join{level}")([x, skips[level]])
+        x = stages.conv(x, planes[level], 3, f"decoder{level}")
     return x
 
 

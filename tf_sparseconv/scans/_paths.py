@@ -13,11 +13,15 @@ from ._warnings import warn
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """`clash` is an earlier file of the same folder whose copy has the same name."""
+    """`clash` is an earlier file of the same folder whose copy has the same name.
+
+    `borders` are its own and then its neighbours', if it has any.
+    """
 
     source: Path
     target: Path
     clash: Path | None = None
+    borders: tuple[Path, ...] = ()
 
 
 def listed(given: Any, name: str) -> list[Any]:

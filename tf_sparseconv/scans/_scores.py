@@ -30,6 +30,7 @@ class Scores:
         unscored: How many points were left out, because the model lacks their code, or because
             they are withheld or have no position.
         assumed_unit: The unit that was assumed for the scans that state none, if there are any.
+        noise: The names of the classes that `mean_iou` leaves out. Few surveys mark all noise.
     """
 
     names: tuple[str, ...]
@@ -37,6 +38,7 @@ class Scores:
     by_file: dict[str, "Scores"] = dataclasses.field(default_factory=dict, repr=False)
     unscored: int = 0
     assumed_unit: str | None = None
+    noise: tuple[str, ...] = ()
 
     @property
     def iou(self) -> dict[str, float]:
@@ -47,8 +49,8 @@ class Scores:
 
     @property
     def mean_iou(self) -> float:
-        """The mean of the values in `iou` that are not NaN."""
-        known = [value for value in self.iou.values() if not np.isnan(value)]
+        """The mean of the values in `iou` that are not NaN, without those of `noise`."""
+        known = [x for name, x in self.iou.items() if not (np.isnan(x) or name in self.noise)]
         return _ratio(sum(known), len(known))
 
     @property
@@ -100,6 +102,7 @@ def of_files(by_file: Mapping[str, Scores]) -> Scores:
         dict(by_file),
         sum(each.unscored for each in parts),
         next((each.assumed_unit for each in parts if each.assumed_unit), None),
+        parts[0].noise,
     )
 
 

@@ -35,7 +35,7 @@ class Boxes:
         return self._points.with_features(as_columns(values)).voxelize("sum").features
 
     def count(self, chosen: tf.Tensor) -> tf.Tensor:
-        """How many of the chosen points each box has."""
+        """How many of the chosen points each box has. Numbers count that many times."""
         return tf.math.unsorted_segment_sum(tf.cast(chosen, tf.float64), self.rows, self._count)
 
     def max(self, values: tf.Tensor) -> tf.Tensor:

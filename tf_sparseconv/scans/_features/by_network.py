@@ -1,14 +1,14 @@
 """The features that each kind of network takes."""
 
-from collections.abc import Callable
 from typing import Any
 
-from .._networks import ScanClassifier, ScanPointClassifier
+from .._networks import ScanClassifier, ScanOverviewClassifier, ScanPointClassifier
 from .of_points import PointFeatures
 from .of_voxels import VoxelFeatures
-from .protocol import Features
+from .with_overview import OverviewFeatures
 
-FEATURES: dict[type, Callable[[Any], Features]] = {
+FEATURES: dict[type, Any] = {
+    ScanOverviewClassifier: OverviewFeatures,
     ScanPointClassifier: PointFeatures,
     ScanClassifier: VoxelFeatures,
 }

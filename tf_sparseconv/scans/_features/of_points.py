@@ -35,23 +35,6 @@ _OUT_OF_REACH = 4096  # voxels
 _GROUND_LEVEL = 0.375  # so that level ground lies within one layer of voxels
 
 
-def names_for(attributes: Sequence[str]) -> list[str]:
-    """The features that a new model with these attributes gets."""
-    names = list(_GEOMETRY)
-    for name in attributes:
-        if name == "intensity":
-            names += ["relative_intensity", "has_intensity"]
-        elif name == "return_number":
-            names += ["is_later_return"]
-        elif name == "number_of_returns":
-            names += ["is_one_of_several", "has_several_returns"]
-        else:
-            names += [f"{'relative' if name in COLOURS else 'standardized'}:{name}"]
-    if {"return_number", "number_of_returns"} <= set(attributes):
-        names += ["has_later_return"]
-    return names
-
-
 class PointFeatures(Features):
     """Those of a `ScanPointClassifier`. Training also calls their steps one by one."""
 
@@ -59,6 +42,7 @@ class PointFeatures(Features):
     # The shares are such that a tile takes no more memory than with `VoxelFeatures`.
     tile_share, _context_share = 0.4, 0.8
     export_voxel_size, can_train = None, True
+    geometry: Sequence[str] = _GEOMETRY
 
     def __init__(self, model: ScanPointClassifier) -> None:
         self.voxel_size, self._scale = model.voxel_size, 1 / model.voxel_size
@@ -66,8 +50,26 @@ class PointFeatures(Features):
         self.attributes = tuple(each["name"] for each in model.attributes)
         self.required = tuple(name for name in self.attributes if name not in USUAL_ATTRIBUTES)
         self._model, self.ranges = model, model.ranges
-        self.unknown = [name for name in self._names if name not in names_for(self.attributes)]
+        known = self.names_for(self.attributes)
+        self.unknown = [name for name in self._names if name not in known]
         self.context = Context(self._context, self._context_share, CONTEXT_MARGIN)
+
+    @classmethod
+    def names_for(cls, attributes: Sequence[str]) -> list[str]:
+        """The features that a new model with these attributes gets."""
+        names = list(cls.geometry)
+        for name in attributes:
+            if name == "intensity":
+                names += ["relative_intensity", "has_intensity"]
+            elif name == "return_number":
+                names += ["is_later_return"]
+            elif name == "number_of_returns":
+                names += ["is_one_of_several", "has_several_returns"]
+            else:
+                names += [f"{'relative' if name in COLOURS else 'standardized'}:{name}"]
+        if {"return_number", "number_of_returns"} <= set(attributes):
+            names += ["has_later_return"]
+        return names
 
     def _columns(self, attributes: tf.Tensor) -> dict[str, tf.Tensor]:
         columns = (
@@ -78,12 +80,12 @@ class PointFeatures(Features):
     def shrinkage(self, density: tf.Tensor | float) -> tf.Tensor:
         return shrinking.shrinkage(self._model, density)
 
-    def _context(self, positions: tf.Tensor, attributes: tf.Tensor) -> tf.Tensor:
+    def _context(self, positions: tf.Tensor, attributes: tf.Tensor, *wide: tf.Tensor) -> tf.Tensor:
         """The columns of `terrain`, and then those of `area`."""
-        terrain = self.terrain(positions)
+        terrain = self.terrain(positions, *wide)
         return tf.concat([terrain, self.area(positions, attributes, terrain)], axis=1)
 
-    def terrain(self, positions: tf.Tensor) -> tf.Tensor:
+    def terrain(self, positions: tf.Tensor, *judged_samples: tf.Tensor) -> tf.Tensor:
         """Whether each point is a stray, and its three heights."""
         return heights(centred(positions * self._scale))
 
@@ -122,7 +124,7 @@ class PointFeatures(Features):
             "above_medium_terrain": asinh(medium * 2) / 1.5 - 1,
             "above_fine_terrain": asinh(fine * 10) / 2 - 1,
             "z_in_voxel": tf.cast(z - tf.floor(z), tf.float32) * 2 - 1,
-            **shapes.in_column(positions, medium),
+            **shapes.in_column(Boxes(positions[:, :2], 2), tf.nn.relu(medium)),
             **shapes.shapes(positions),
             **self._of_attributes(self._columns(attributes), *area),
         }

@@ -14,14 +14,30 @@ class Context:
     """A pass over the scan before the network's, which looks far around but needs little memory.
 
     Attributes:
-        compute: From positions and attributes to `CONTEXT_WIDTH` columns.
+        compute: From positions and attributes to `CONTEXT_WIDTH` columns. After a `WideView`, it
+            also takes the samples there, and what was judged of them.
         tile_share: The share of `tile_points` that it takes at once.
         margin: The cells around a tile that it should see.
     """
 
-    compute: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    compute: Callable[..., tf.Tensor]
     tile_share: float
     margin: int
+
+
+@dataclasses.dataclass(frozen=True)
+class WideView:
+    """A pass before the `Context`, which looks farther still, but only at samples of the points.
+
+    Attributes:
+        thin: From positions to samples, and the number of points that each stands for.
+        judge: From those two to `CONTEXT_WIDTH` columns.
+        reach: How far around a tile it should see, in the model's unit.
+    """
+
+    thin: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
+    judge: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+    reach: float
 
 
 class Features(Protocol):
@@ -36,6 +52,8 @@ class Features(Protocol):
         tile_share: The share of `tile_points` that `logits` takes at once.
         export_voxel_size: What `sc.serving.export` needs, or None if the network takes points.
         can_train: Whether training can compute these features, and so fine-tune the model.
+        wide_view: The pass that must come before `context`, if there is one.
+        finds_noise: Whether noise is found whatever the classes. Noise that is marked then stays.
     """
 
     attributes: Sequence[str]
@@ -46,6 +64,8 @@ class Features(Protocol):
     tile_share: float
     export_voxel_size: float | None
     can_train: bool
+    wide_view: WideView | None = None
+    finds_noise: bool = False
 
     def shrinkage(self, density: float) -> tf.Tensor:
         """Positions must be divided by this before they are given to `context` and `logits`."""

@@ -13,24 +13,45 @@ from .boxes import Boxes, as_columns, asinh
 
 MEASURES = ("count", "thickness", "breadth", "levelness")
 _BLUR = 0.03**2  # a variance that is added along each axis, so that a lone point is a ball
+_BUMPS = {"near": "bump", "wide": "wide_bump"}  # heights over those boxes' planes
+_HALVES = cube(2, rank=3, strides=2)
+_POSITIONS = [tf.TensorSpec([None, 3], tf.float64)]
 
 
-@tf.function(input_signature=[tf.TensorSpec([None, 3], tf.float64)], autograph=False)
+@tf.function(input_signature=_POSITIONS, autograph=False)
 def shapes(positions: tf.Tensor) -> dict[str, tf.Tensor]:
     """float32 measures of the 3 x 3 x 3 voxels about each point, and of a box twice as wide."""
-    boxes = Boxes(positions, 1)
+    return _shapes(positions, {"near": 128, "far": 512})
+
+
+@tf.function(input_signature=_POSITIONS, autograph=False)
+def shapes_with_wide(positions: tf.Tensor) -> dict[str, tf.Tensor]:
+    """Also those of a box four times as wide, which even a sparse scan fills."""
+    return _shapes(positions, {"near": 128, "far": 512, "wide": 2048})
+
+
+def _shapes(positions: tf.Tensor, most_by_scale: dict[str, int]) -> dict[str, tf.Tensor]:
+    boxes, found = Boxes(positions, 1), {}
     x, y, z = points = tf.unstack(positions, 3, axis=1)
     terms = tf.ones_like(x), x, y, z, x * x, y * y, z * z, x * y, x * z, y * z
-    fine, halves = boxes.voxels.with_features(boxes.sums(terms)), cube(2, rank=3, strides=2)
-    coarse = pool(fine, halves, strides=2, reduce="sum")
-    near, planes = _measures(pool(fine, cube(3, rank=3), reduce="sum"), most=128)
-    far, _ = _measures(pool(coarse, cube(3, rank=3), reduce="sum"), most=512)
-    far = unpool(coarse.with_features(far), halves, strides=2).features
-    found = {"bump": asinh(10 * tf.cast(boxes.above(points, planes), tf.float32)) / 2}
-    for scale, measures in (("near", near), ("far", far)):
-        for name, values in zip(MEASURES, tf.unstack(measures, 4, axis=1), strict=True):
+    sums = boxes.voxels.with_features(boxes.sums(terms))
+    for level, (scale, most) in enumerate(most_by_scale.items()):
+        if level:
+            sums = pool(sums, _HALVES, strides=2, reduce="sum")
+        measures, planes = _measures(pool(sums, cube(3, rank=3), reduce="sum"), most)
+        measures = tf.unstack(_of_voxels(sums.with_features(measures)), 4, axis=1)
+        for name, values in zip(MEASURES, measures, strict=True):
             found[f"{scale}_{name}"] = boxes.spread(values)
+        if scale in _BUMPS:
+            bump = boxes.above(points, _of_voxels(sums.with_features(planes)))
+            found[_BUMPS[scale]] = asinh(10 * tf.cast(bump, tf.float32)) / 2
     return found
+
+
+def _of_voxels(coarse: SparseTensor) -> tf.Tensor:
+    while coarse.tensor_stride[0] > 1:
+        coarse = unpool(coarse, _HALVES, strides=2)
+    return coarse.features
 
 
 def _measures(sums: SparseTensor, most: int) -> tuple[tf.Tensor, tf.Tensor]:
@@ -55,9 +76,8 @@ def _measures(sums: SparseTensor, most: int) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.cast(as_columns(measures), tf.float32), as_columns([a, b, z - a * x - b * y])
 
 
-def in_column(positions: tf.Tensor, height: tf.Tensor) -> dict[str, tf.Tensor]:
+def in_column(columns: Boxes, height: tf.Tensor) -> dict[str, tf.Tensor]:
     """Where each point is among those over and under it. Nothing is seen under a roof."""
-    columns, height = Boxes(positions[:, :2], 2), tf.nn.relu(height)
     return {
         "below_top": asinh(columns.spread(columns.max(height)) - height) / 2,
         "above_bottom": asinh(columns.spread(columns.max(-height)) + height) / 2,

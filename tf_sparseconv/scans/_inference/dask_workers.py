@@ -8,15 +8,16 @@ import os
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..._toolkit import integer, require
 from .._paths import Job
+from .borders import Bounds
 from .engine import Engine
 from .loading import read_engine
-from .one_file import Options, Outcome, attempt, failure
+from .one_file import Options, Outcome, attempt, failure, write_border
 
 # One file at a time in a process: TensorFlow uses all its cores, and memory then stays bounded.
 _BUSY = threading.Lock()
@@ -61,24 +62,45 @@ def connect(address: str) -> Any:
     return _distributed().Client(address, set_as_default=False)
 
 
-def outcomes(
-    client: Any, engine: Engine, jobs: Sequence[Job], options: Options
-) -> Iterator[Outcome]:
-    """In the order in which they finish. Dask gives a lost worker's files to another."""
-    distributed = _distributed()
-    if not isinstance(client, distributed.Client):
-        raise TypeError(f"client: expected a Dask Client, but got {type(client).__qualname__}.")
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        engine.model.save(path := Path(folder, "model.keras"))
-        # A task, because scattered data would be lost with the workers that hold it.
-        model = client.submit(bytes, path.read_bytes(), pure=False)
-    pending = {
-        client.submit(_on_worker, model, *_absolute(job), options, pure=False): job for job in jobs
-    }
-    try:
-        for future in distributed.as_completed(pending, loop=client.loop):
-            job = pending.pop(future)
+class Workers:
+    """Those of a Dask client, with the model. Dask gives a lost worker's files to another."""
+
+    def __init__(self, client: Any, engine: Engine, options: Options) -> None:
+        if not isinstance(client, _distributed().Client):
+            raise TypeError(f"client: expected a Dask Client, but got {type(client).__qualname__}.")
+        self._client, self._options = client, options
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            engine.model.save(path := Path(folder, "model.keras"))
+            # A task, because scattered data would be lost with the workers that hold it.
+            self._model = client.submit(bytes, path.read_bytes(), pure=False)
+
+    def _finished(self, work: Callable[..., Any], tasks: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
+        """Each task's number and future, in the order in which they finish."""
+        client = self._client
+        pending = {
+            client.submit(_on_worker, work, self._model, *task, self._options, pure=False): number
+            for number, task in enumerate(tasks)
+        }
+        try:
+            for future in _distributed().as_completed(pending, loop=client.loop):
+                yield pending.pop(future), future
+        finally:
+            if pending and client.status == "running":
+                client.cancel(list(pending))
+
+    def borders(self, sources: Sequence[Path], names: Sequence[Path]) -> Iterator[tuple[int, Bounds]]:
+        # A worker has a working folder of its own.
+        tasks = [(source.absolute(), name) for source, name in zip(sources, names, strict=True)]
+        for number, future in self._finished(write_border, tasks):
+            # A file that kills every worker fails in its own turn.
+            is_fatal = isinstance(future.exception(), _distributed().KilledWorker)
+            yield number, None if is_fatal else future.result()
+
+    def outcomes(self, jobs: Sequence[Job]) -> Iterator[Outcome]:
+        tasks = [(Job(x.source.absolute(), x.target.absolute(), None, x.borders),) for x in jobs]
+        for number, future in self._finished(attempt, tasks):
+            job = jobs[number]
             try:
                 outcome = future.result()
             except Exception as error:  # Dask's own, such as for a file that kills every worker
@@ -86,19 +108,11 @@ def outcomes(
                 outcome = Outcome(failure(job.source, job.target, reason))
             result = dataclasses.replace(outcome.result, source=job.source, output=job.target)
             yield dataclasses.replace(outcome, result=result)
-    finally:
-        if pending and client.status == "running":
-            client.cancel(list(pending))
 
 
-def _absolute(job: Job) -> tuple[str, str]:
-    """A worker has a working folder of its own."""
-    return str(job.source.absolute()), str(job.target.absolute())
-
-
-def _on_worker(model: bytes, source: str, target: str, options: Options) -> Outcome:
+def _on_worker(work: Callable[..., Any], model: bytes, *arguments: Any) -> Any:
     with _BUSY:
-        return attempt(_engine(model), Job(Path(source), Path(target)), options)
+        return work(_engine(model), *arguments)
 
 
 @functools.lru_cache(1)

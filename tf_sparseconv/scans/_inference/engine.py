@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -14,7 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._classes import NOISE, first_codes
+from .._classes import NOISE, all_codes, first_codes
 from .._features.by_network import FEATURES
 from .._features.protocol import CONTEXT_WIDTH
 from .._reading import tiles, unit_conversion
@@ -22,6 +22,7 @@ from .._reading.scan import Needs, Scan
 from .._reading.scratch import Cloud, Piece, store
 from .._scores import Scores, confusion
 from .likeness import warn_if_unlike
+from .wide_view import Overviewer, Samples
 
 Progress = Callable[[float], None]  # is told the share of the work that is done
 
@@ -35,9 +36,17 @@ _ROW = np.dtype([("fate", np.uint8), ("code", np.uint8)])
 class Stored:
     """A scan's points, and in `rows` what is to become of each row, an array for each piece."""
 
-    name: str
+    scan: Scan
     cloud: Cloud
     rows: IO[bytes]
+
+
+@dataclasses.dataclass(frozen=True)
+class Margin:
+    """What a scan sees of its neighbours: runs in its own scratch file, and samples from beyond."""
+
+    runs: np.ndarray
+    samples: Iterable[Samples] = ()
 
 
 class Engine:
@@ -54,8 +63,12 @@ class Engine:
         )
         # Unlike an eager call, a graph frees each layer's output once it has been used.
         self._labels = tf.function(self._best, input_signature=signature, autograph=False)
+        self.overviewer = features.wide_view and Overviewer(features.wide_view)
         if features.context:
-            self._context = tf.function(features.context.compute, signature[:2], autograph=False)
+            takes = signature[:2] + (signature[::2] if self.overviewer else ())
+            self._context = tf.function(features.context.compute, takes, autograph=False)
+        # A survey's own marks of noise count for more than what an overview finds.
+        self.judged_codes = set(all_codes(model.classes)) - set(NOISE if features.finds_noise else ())
 
     def _best(self, *points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         logits = self.features.logits(*points)
@@ -70,14 +83,15 @@ class Engine:
             tempfile.TemporaryFile(dir=folder) as points,
             tempfile.TemporaryFile(dir=folder) as rows,
         ):
+            unseen = None if classified else (set(NOISE) & set(keep)) - self.judged_codes
 
             def pieces() -> Iterator[Piece]:
-                for piece in scan.pieces(self.needs, classified, set(NOISE) & set(keep)):
+                for piece in scan.pieces(self.needs, classified, unseen):
                     rows.write(_rows_of(piece, keep).tobytes())
                     yield piece
 
             settings = self.model.voxel_size, self.model.classes, self.needs.attributes
-            yield Stored(scan.name, store(points, pieces(), *settings, scan.name), rows)
+            yield Stored(scan, store(points, pieces(), *settings, scan.name), rows)
 
     def classify(
         self,
@@ -85,6 +99,7 @@ class Engine:
         cloud: Cloud,
         tile_points: int = tiles.DEFAULT_POINTS,
         progress: Progress = lambda share: None,
+        margin: Margin | None = None,
     ) -> None:
         """Stores each point's predicted label, and its confidence."""
         if not len(cloud):
@@ -92,42 +107,50 @@ class Engine:
         density = tiles.density(cloud, self.model.voxel_size)
         warn_if_unlike(name, cloud, density, self.model, self.features.ranges)
         shrinkage = self.features.shrinkage(density).numpy()
-        steps = [(self._classified, self.features.tile_share, _MARGIN)]
-        if context := self.features.context:
-            steps.insert(0, (self._in_context, context.tile_share, context.margin))
-        passes = [
-            tiles.fill(
-                cloud,
-                partial(step, shrinkage),
-                ceil(tile_points * share),
-                ceil(margin * shrinkage[0]),
-            )
-            for step, share, margin in steps
-        ]
-        done = 0
-        for count in itertools.chain(*passes):
-            done += count
-            progress(done / (len(passes) * len(cloud)))
+        margin, reach = margin or Margin(cloud.runs[:0]), ceil(_MARGIN * shrinkage[0])
+        most = ceil(tile_points * self.features.tile_share)
+        both = dataclasses.replace(cloud, runs=np.concatenate([cloud.runs, margin.runs]))
+        counts = itertools.chain(
+            self.add_context(both, tile_points, shrinkage, margin.samples),
+            tiles.fill(cloud, partial(self._classified, shrinkage), most, reach, margin.runs),
+        )
+        total = len(cloud) + (len(both) if self.features.context else 0)
+        for done in itertools.accumulate(counts):
+            progress(done / total)
 
-    def _in_context(self, shrinkage: np.ndarray, tile: np.ndarray) -> dict[str, np.ndarray]:
-        return {"context": self._context(tile["position"] / shrinkage, tile["attributes"]).numpy()}
+    def add_context(
+        self, cloud: Cloud, tile_points: int, shrinkage: np.ndarray, beyond: Iterable[Samples] = ()
+    ) -> Iterator[int]:
+        """Stores each point's context, and yields the number of points done in each tile."""
+        if not (context := self.features.context):
+            return
+        judged = self.overviewer and self.overviewer.judged(cloud, beyond, tile_points)
+
+        def compute(tile: np.ndarray) -> dict[str, np.ndarray]:
+            positions = tile["position"] / shrinkage
+            wide = self.overviewer.near(judged, positions) if self.overviewer else ()
+            return {"context": self._context(positions, tile["attributes"], *wide).numpy()}
+
+        most, reach = ceil(tile_points * context.tile_share), ceil(context.margin * shrinkage[0])
+        yield from tiles.fill(cloud, compute, most, reach)
 
     def _classified(self, shrinkage: np.ndarray, tile: np.ndarray) -> dict[str, np.ndarray]:
         positions = tile["position"] / shrinkage
         labels, confidence = self._labels(positions, tile["attributes"], tile["context"])
         return {"predicted": labels.numpy(), "confidence": confidence.numpy()}
 
-    def scores(self, scan: Scan, cloud: Cloud, tile_points: int = tiles.DEFAULT_POINTS) -> Scores:
+    def scores(self, scan: Scan, cloud: Cloud, tile_points: int = tiles.DEFAULT_POINTS, margin: Margin | None = None) -> Scores:
         """Classifies a cloud that has labels."""
         if cloud.runs["labelled"].any():
-            self.classify(scan.name, cloud, tile_points)
+            self.classify(scan.name, cloud, tile_points, margin=margin)
         names = tuple(each["name"] for each in self.model.classes)
         counts, rows = np.zeros((len(names), len(names)), np.int64), 0
         for points, count in cloud.pieces():
             counts += confusion(points["label"], points["predicted"], len(names))
             rows += count
         assumed = unit_conversion.assumed(scan.units, self.needs.unit)
-        return Scores(names, counts, unscored=rows - int(counts.sum()), assumed_unit=assumed)
+        noise = [x["name"] for x in self.model.classes if not self.judged_codes & set(x["codes"])]
+        return Scores(names, counts, {}, rows - int(counts.sum()), assumed, tuple(noise))
 
     def results(self, stored: Stored) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For each piece of a classified scan: its rows' codes, confidences and fates."""

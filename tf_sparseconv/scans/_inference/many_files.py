@@ -1,5 +1,7 @@
 """Classifying many files, here or on a cluster."""
 
+import contextlib
+import dataclasses
 import functools
 import itertools
 import os
@@ -10,11 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from ..._toolkit import hidden_folder, naming_full_disk
 from .._paths import Job
 from .._scores import Scores
-from . import dask_workers
+from .borders import Bounds, neighbourhoods
+from .dask_workers import Workers
 from .engine import Engine, Progress
-from .one_file import FileResult, Options, Outcome, attempt, failure
+from .one_file import FileResult, Options, Outcome, attempt, failure, write_border
+
+_BORDERS_SHARE = 6  # classifying takes about so many times as long as writing the borders
 
 
 class FilesFailed(ValueError):
@@ -48,8 +54,12 @@ def run(
     """Each job's result, in their order, and the sample of their points."""
     settled = {job: result for job in jobs if (result := _without_work(job, skip_existing))}
     left = [job for job in jobs if job not in settled]
+    workers = Workers(client, engine, options) if client is not None and left else None
     sizes = {job.source: 1 + _size(job.source) for job in left}
-    done, total = 0, sum(sizes.values())
+    # A file whose copy exists is still a neighbour, or a resumed run would give other bytes.
+    sources = [job.source for job in jobs if not job.clash] if left and len(jobs) > 1 else []
+    start = sum(sizes.values()) // _BORDERS_SHARE if sources else 0
+    done, total = start, start + sum(sizes.values())
 
     def within_file(size: int, share: float) -> None:
         progress((done + share * size) / total)
@@ -58,22 +68,47 @@ def run(
         for job in left:
             yield attempt(engine, job, options, functools.partial(within_file, sizes[job.source]))
 
-    worked = (
-        dask_workers.outcomes(client, engine, left, options)
-        if client is not None and left
-        else here()
-    )
     outcomes = {}
-    for outcome in itertools.chain(map(Outcome, settled.values()), worked):
-        result = outcome.result
-        for doubt in outcome.doubts:
-            warnings.warn(doubt, stacklevel=3)
-        outcomes[result.source, result.output] = outcome
-        on_file(result)
-        done += sizes.get(result.source, 0)
-        progress(done / total if total else 1.0)
+    with _borders(engine, jobs, sources, options, workers, lambda x: progress(x * start / total)) as near:
+        left = [dataclasses.replace(job, borders=near.get(job.source, ())) for job in left]
+        worked = workers.outcomes(left) if workers else here()
+        for outcome in itertools.chain(map(Outcome, settled.values()), worked):
+            result = outcome.result
+            for doubt in outcome.doubts:
+                warnings.warn(doubt, stacklevel=3)
+            outcomes[result.source, result.output] = outcome
+            on_file(result)
+            done += sizes.get(result.source, 0)
+            progress(done / total if total else 1.0)
     ordered = [outcomes[job.source, job.target] for job in jobs]
     return [each.result for each in ordered], np.concatenate([each.sample for each in ordered])
+
+
+@contextlib.contextmanager
+def _borders(
+    engine: Engine,
+    jobs: Sequence[Job],
+    sources: Sequence[Path],
+    options: Options,
+    workers: Workers | None,
+    progress: Progress,
+) -> Iterator[dict[Path, tuple[Path, ...]]]:
+    """Writes them among the outputs, and gives each source's neighbourhood."""
+    if not sources:
+        yield {}
+        return
+    output = Path(os.path.commonpath([job.target.absolute().parent for job in jobs]))
+    output.mkdir(parents=True, exist_ok=True)
+    # A cluster's workers may run as another user.
+    with naming_full_disk(output), hidden_folder(output / "borders", 0o777) as folder:
+        names = [folder / str(number) for number in range(len(sources))]
+        here = (write_border(engine, *x, options) for x in zip(sources, names, strict=True))
+        bounds: list[Bounds] = [None] * len(sources)
+        for done, (number, found) in enumerate(workers.borders(sources, names) if workers else enumerate(here), 1):
+            bounds[number] = found
+            progress(done / len(sources))
+        groups = [source.parent for source in sources]
+        yield dict(zip(sources, neighbourhoods(engine, names, bounds, groups), strict=True))
 
 
 def _without_work(job: Job, skip_existing: bool) -> FileResult | None:

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from .._classes import first_codes
 from .._paths import Job
 from .._reading import unit_conversion
 from .._reading.scan import CLASS_FIELDS, Scan
+from . import borders
 from .engine import KEPT, PREDICTED, UNPLACED, Engine, Progress, Stored
 
 
@@ -77,6 +79,14 @@ def failure(source: Path, target: Path | None, error: Exception) -> FileResult:
     return FileResult(source, target, "failed", error=named)
 
 
+def write_border(engine: Engine, source: Path, border: Path, options: Options) -> borders.Bounds:
+    def opened() -> AbstractContextManager[Stored]:
+        scan = Scan(source, options.class_field, unit=options.unit)
+        return engine.stored(scan, border.parent, options.keep)
+
+    return borders.write_of(engine, opened, border)
+
+
 def attempt(
     engine: Engine, job: Job, options: Options, progress: Progress = lambda share: None
 ) -> Outcome:
@@ -112,7 +122,8 @@ def _write(engine: Engine, job: Job, options: Options, progress: Progress) -> Ou
             return {field: codes, **({extra: confidence} if options.confidence else {})}
 
         check_copy(job.source, job.target, columns(table.astype(np.uint8), np.array([0.5], "f4")))
-        engine.classify(scan.name, stored.cloud, options.tile_points, progress)
+        margin = borders.margin(engine, stored.cloud, job.borders)
+        engine.classify(scan.name, stored.cloud, options.tile_points, progress, margin)
         counts, fates = np.zeros(256, np.int64), np.zeros(3, np.int64)
 
         def changes() -> Iterator[dict[str, np.ndarray]]:

@@ -83,12 +83,14 @@ class Scan:
         return find(self.name, self.fields, CLASS_FIELDS)
 
     def pieces(
-        self, needs: Needs, classified: bool = False, noise: Collection[int] = NOISE
+        self, needs: Needs, classified: bool = False, unseen: Collection[int] | None = None
     ) -> Iterator[Piece]:
-        """All rows, finite or not. With `classified`, the scan must have classes."""
+        """All rows, finite or not. With `classified`, the scan must have classes.
+
+        `unseen` are the codes that the network is not to see: by default, noise that has no class.
+        """
         factors, placed = unit_conversion.factors(self.name, self.units, needs.unit), 0
-        # A model that has a class for noise must see it.
-        unseen = sorted(set(noise) - set(all_codes(needs.classes)))
+        unseen = sorted(set(NOISE) - set(all_codes(needs.classes)) if unseen is None else unseen)
         for columns in self._chunks():
             positions, others = split(columns, Path(self.name))
             self.fields = list(others)

@@ -117,9 +117,9 @@ def store(
     attributes: Sequence[str],
     scan: str = "points",
 ) -> Cloud:
-    """Appends a scan's points to `file`, in which all clouds have the same `attributes`."""
+    """Appends a scan's points to `file`, which may hold other clouds."""
     dtype, summary = _point_type(len(attributes)), Summary(len(classes))
-    start = os.fstat(file.fileno()).st_size // dtype.itemsize
+    start = -(-os.fstat(file.fileno()).st_size // dtype.itemsize)
     runs, spans, checksum = [np.empty(0, _RUN)], [], 0
     for piece in pieces:
         rows, cells = _by_cell(piece, voxel_size, scan)

@@ -43,14 +43,25 @@ def _cut(sizes: np.ndarray, runs: np.ndarray, most: int, margin: int) -> int:
     return max(1, round(length * (parts // 2) / parts))
 
 
+def parts(runs: np.ndarray, most: int) -> Iterator[np.ndarray]:
+    """Tiles without margins."""
+    return (own for own, _ in (_tiles(runs, runs[:0], most, 0) if len(runs) else ()))
+
+
 def fill(
-    cloud: Cloud, compute: Callable[[np.ndarray], Mapping[str, np.ndarray]], most: int, margin: int
+    cloud: Cloud,
+    compute: Callable[[np.ndarray], Mapping[str, np.ndarray]],
+    most: int,
+    margin: int,
+    beside: np.ndarray | None = None,
 ) -> Iterator[int]:
     """Sets the fields that `compute` gives, and yields the number of points done in each tile.
 
     `compute` sees up to `most` points, which include those within `margin` cells of the tile.
+    `beside` are further runs in the cloud's file, which only ever serve as a margin.
     """
-    for own, around in _tiles(cloud.runs, cloud.runs[:0], most, margin) if len(cloud) else ():
+    beside = cloud.runs[:0] if beside is None else beside
+    for own, around in _tiles(cloud.runs, beside, most, margin) if len(cloud) else ():
         points = cloud.read(np.concatenate([own, around]))
         for field, values in compute(points).items():
             points[field] = values

@@ -15,12 +15,13 @@ import tensorflow as tf
 
 from ... import distribute, layers
 from ..._toolkit import sublayers
-from .._classes import Classes
-from .._features.of_points import PointFeatures
+from .._classes import NOISE, Classes
+from .._inference.engine import Engine
 from .._networks import ScanPointClassifier
 from .._reading.scratch import Cloud
 from .checkpoint import Checkpoint
 from .crops import Crops
+from .levelled_crops import LevelledCrops
 from .replicas import all_have
 
 _LEARNING_RATE = 1e-2
@@ -43,40 +44,58 @@ def fit(
     """Each step gives every replica a batch of its own."""
     replicas = strategy.num_replicas_in_sync
     settings = [[cloud.checksum for cloud in clouds], config, steps, seed, replicas]
-    run = zlib.crc32(json.dumps(settings).encode())
+    checksum = zlib.crc32(json.dumps(settings).encode())
     for values in start.get_weights() if start else ():
-        run = zlib.crc32(values.tobytes(), run)
-    if not all_have(strategy, run):
+        checksum = zlib.crc32(values.tobytes(), checksum)
+    if not all_have(strategy, checksum):
         raise ValueError("The workers were given different files or settings.")
     counts = np.sum([cloud.summary.class_counts for cloud in clouds], axis=0)
-    weights = _class_weights(counts, config["classes"])
+    weights = _class_weights(counts, config["classes"], start.classes if start else ())
 
     with own_random_state(seed), strategy.scope():
-        model = ScanPointClassifier(**config)
+        model = (type(start) if start else ScanPointClassifier)(**config)
         if start:
             _take_weights(model, start)
-        _average_statistics(model, steps)
-        model.compile(keras.optimizers.AdamW(weight_decay=0.05), _loss)
-        model.optimizer.build(model.trainable_weights)
-    crops = Crops(clouds, PointFeatures(model), model.classes, seed)
-    interval = max(1, steps // 20)
-    savers = [Checkpoint(checkpoint, run, interval)] if checkpoint else []
+        prepare(model, steps)
+    engine = Engine(model)
+    crops = (Crops if engine.overviewer else LevelledCrops)(clouds, engine, seed)
+    rate = _LEARNING_RATE * (_FINE_TUNING if start else 1)
+    run(model, lambda x: crops.batches(x, weights), steps, rate, checkpoint, checksum, log)
+    # A copy without the optimiser, the loss and the strategy: smaller, and it loads without them.
+    trained = type(model).from_config(model.get_config())
+    trained.set_weights(model.get_weights())
+    return trained
+
+
+def prepare(model: keras.Model, steps: int) -> None:
+    """Gives a new model its optimiser and its loss."""
+    _average_statistics(model, steps)
+    model.compile(keras.optimizers.AdamW(weight_decay=0.05), _loss)
+    model.optimizer.build(model.trainable_weights)
+
+
+def run(
+    model: keras.Model,
+    batches: Callable[[range], tf.data.Dataset],
+    steps: int,
+    rate: float,
+    checkpoint: Path | None,
+    checksum: int,
+    log: Callable[[str], None],
+) -> None:
+    """`batches` gives those with the given numbers. `checksum` tells this run from others."""
+    replicas, interval = model.distribute_strategy.num_replicas_in_sync, max(1, steps // 20)
+    savers = [Checkpoint(checkpoint, checksum, interval)] if checkpoint else []
     if done := savers[0].restore(model) if savers else 0:
         log(f"Resuming after step {done}, from {checkpoint}")
 
-    def batches(context: tf.distribute.InputContext) -> tf.data.Dataset:
+    def share(context: tf.distribute.InputContext) -> tf.data.Dataset:
         numbers = range(done * replicas, steps * replicas)
-        share = numbers[context.input_pipeline_id :: context.num_input_pipelines]
-        return crops.batches(share, weights)
+        return batches(numbers[context.input_pipeline_id :: context.num_input_pipelines])
 
     if done < steps:
-        rate = _LEARNING_RATE * (_FINE_TUNING if start else 1)
         callbacks = [_OneCycle(done, steps, rate), *savers, _Progress(done, steps, interval, log)]
-        distribute.fit(model, batches, steps_per_epoch=steps - done, verbose=0, callbacks=callbacks)
-    # A copy without the optimiser, the loss and the strategy: smaller, and it loads without them.
-    trained = ScanPointClassifier.from_config(model.get_config())
-    trained.set_weights(model.get_weights())
-    return trained
+        distribute.fit(model, share, steps_per_epoch=steps - done, verbose=0, callbacks=callbacks)
 
 
 @contextlib.contextmanager
@@ -96,8 +115,9 @@ def _take_weights(model: ScanPointClassifier, start: ScanPointClassifier) -> Non
     rows = [_place(each["name"], old_names) for each in model.features]
     old_codes = [each["codes"][0] for each in start.classes]
     columns = np.array([_place(each["codes"][0], old_codes) for each in model.classes])
-    for layer in (each for each in model.layers if each.weights):
-        values = start.get_layer(layer.name).get_weights()
+    old_layers = {each.name: each for each in sublayers(start)}
+    for layer in (each for each in sublayers(model) if each.weights):
+        values = old_layers[layer.name].get_weights()
         if layer.name in ("stem", "of_points"):
             values[0] = values[0].take(rows, axis=-2) * (np.array(rows) >= 0)[:, np.newaxis]
         elif layer.name == "head":
@@ -117,11 +137,12 @@ def _average_statistics(model: keras.Model, steps: int) -> None:
             layer.momentum = float(np.clip(1 - 15 / steps, 0.5, 0.99))
 
 
-def _class_weights(counts: np.ndarray, classes: Classes) -> np.ndarray:
+def _class_weights(counts: np.ndarray, classes: Classes, known: Classes) -> np.ndarray:
+    """Noise that the starting model knows needs no examples: most surveys mark none."""
     for each, count in zip(classes, counts, strict=True):
-        if count == 0:
+        if count == 0 and not (each in known and set(each["codes"]) <= set(NOISE)):
             raise ValueError(f"classes: no training point has a code of {each['name']}.")
-    shares = counts / np.sum(counts)
+    shares = counts.clip(1) / np.sum(counts)
     return shares**-_BALANCE / np.sum(shares ** (1 - _BALANCE))
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 from ...io._toolkit import Unit, candidates
 from .._classes import as_classes, by_name
-from .._features.of_points import COLOURS, USUAL_ATTRIBUTES, names_for
-from .._networks import POINT_PLANES, ScanPointClassifier
+from .._features.by_network import FEATURES
+from .._features.of_points import COLOURS, USUAL_ATTRIBUTES
+from .._networks import POINT_PLANES, ScanOverviewClassifier, ScanPointClassifier
 from .._reading import tiles, unit_conversion
 from .._reading.scan import CLASS_FIELDS, Needs, Scan
 from .._reading.scratch import Cloud
-from .._reading.summary import spread
+from .._reading.summary import Summary, spread
 
 _DEFAULT_VOXEL = 0.5  # metres
 _SHORT_NAMES = {"rgb": COLOURS[:3], "colour": COLOURS[:3], "color": COLOURS[:3], "none": ()}
@@ -70,13 +71,15 @@ def network_config(
     if constant := [name for name in needs.required if not spreads[name][1]]:
         raise ValueError(f"attributes: {constant[0]} is the same for every training point.")
     used = [name for name in spreads if spreads[name][1] and all(name in x for x in summaries)]
-    means = {name: [spread([each], name)[0] for each in summaries] for name in used}
+    means = {name: _means(summaries, name) for name in used}
     means["density"] = [tiles.density(cloud, voxel_size) for cloud in clouds]
     # The starting weights expect an attribute on the scale on which they learnt it.
     known = {each["name"]: dict(each) for each in start.attributes} if start else {}
+    names = FEATURES[type(start) if start else ScanPointClassifier].names_for(used)
     return {
+        **({"cube_size": start.cube_size} if isinstance(start, ScanOverviewClassifier) else {}),
         "voxel_size": voxel_size,
-        "features": [{"name": name} for name in names_for(used)],
+        "features": [{"name": name} for name in names],
         "classes": needs.classes,
         "attributes": [
             known.get(name, {"name": name, "mean": mean, "deviation": deviation})
@@ -87,3 +90,9 @@ def network_config(
         "unit": needs.unit and needs.unit.name,
         "unit_length": needs.unit and needs.unit.metres,
     }
+
+
+def _means(summaries: Sequence[Summary], name: str) -> list[float]:
+    """A scan that has only zeros stands for one that lacks the attribute."""
+    spreads = [spread([each], name) for each in summaries]
+    return [mean for mean, deviation in spreads if mean or deviation]

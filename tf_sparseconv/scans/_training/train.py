@@ -17,7 +17,6 @@ from .._paths import check_output, identity, sources_of
 from .._reading import unit_conversion
 from .._reading.scan import Scan
 from .._reading.scratch import store
-from .._scores import of_files
 from .checkpoint import checkpoint_path
 from .loop import fit, own_random_state
 from .replicas import find_strategy, is_chief
@@ -70,12 +69,11 @@ def train(
     steps = DEFAULT_STEPS if steps is None else integer(steps, "steps")
     seed, log = integer(seed, "seed", 0, 2**32 - 1), log or (lambda line: None)
     units = unit_conversion.as_units(unit)
+    sources = sources_of(files, "files", shallow=True)
+    checked = [] if validate is None else sources_of(validate, "validate")
     scans, held_out = (
-        [Scan(source, class_field, name, units) for name, source in sources]
-        for sources in (
-            sources_of(files, "files", shallow=True),
-            [] if validate is None else sources_of(validate, "validate"),
-        )
+        [Scan(source, class_field, name, units) for name, source in each]
+        for each in (sources, checked)
     )
     path = None if output is None else Path(output)
     strategy = strategy or find_strategy()
@@ -108,16 +106,16 @@ def train(
         checkpoint = checkpoint_path(path) if path else None
         config = network_config(clouds, needs, size, start)
         run = {"steps": steps, "seed": seed, "strategy": strategy, "checkpoint": checkpoint}
-        engine = Engine(fit(config, clouds, start=start, log=log, **run))
-        classifier = Classifier(engine)
+        classifier = Classifier(Engine(fit(config, clouds, start=start, log=log, **run)))
         if not is_chief(strategy):
             return classifier
         if path and checkpoint:
             classifier.save(path)
             checkpoint.unlink(missing_ok=True)
             log(f"Saved {printable(path)}")
-        scores = {x.name: engine.scores(x, cloud) for x, cloud in zip(held_out, tests, strict=True)}
-        for line in str(of_files(scores)).splitlines() if scores else ():
+    if checked:
+        scores = classifier.evaluate([x for _, x in checked], unit=unit, class_field=class_field)
+        for line in str(scores).splitlines():
             log(line)
     return classifier
 
