@@ -19,5 +19,7 @@ def smrf_ground(columns: Mapping[str, np.ndarray]) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         bare.write(source := Path(folder, "in.las"))
         target = Path(folder, "out.las")
-        subprocess.run(["pdal", "translate", source, target, "smrf"], check=True)
+        subprocess.run(
+            ["pdal", "translate", source, target, "smrf"], check=True, capture_output=True
+        )
         return np.array(laspy.read(target).classification) == 2

@@ -48,8 +48,12 @@ def _ground_iou(scan: Columns, codes: np.ndarray) -> float:
 def thinned_scans(model: sc.scans.Classifier, seed: int, tiles: list[Path]) -> Iterator[Row]:
     """The share of points that are wrongly taken for ground, or wrongly not, by positions alone."""
     sets = {
-        "Generated, 0.1 to 1.6 points/m²": [scenes.generate(scenes.SPARSE, (), seed, n) for n in range(60)],
-        "Generated, 8 to 100 points/m²": [scenes.generate(scenes.DENSE, (), seed, n) for n in range(20)],
+        "Generated, 0.1 to 1.6 points/m²": [
+            scenes.generate(scenes.SPARSE, (), seed, n) for n in range(60)
+        ],
+        "Generated, 8 to 100 points/m²": [
+            scenes.generate(scenes.DENSE, (), seed, n) for n in range(20)
+        ],
     }
     for path in tiles:
         scan, rng = _read(path), np.random.default_rng(0)
@@ -90,14 +94,19 @@ def disturbed_town(model: sc.scans.Classifier, town: Columns) -> Iterator[Row]:
         yield [title, f"ground IoU {iou:.3f}; {changed:.2%} change; {found:.1%} of it is noise"]
     is_roof = town["x"] < town["x"].min() + 20
     floor = np.quantile(z[is_roof & (town["classification"] == _GROUND)], 0.9)
-    yield ["A flat roof along the edge, 20 m wide and 6 m up", _roof(model, town, is_roof, floor + 6)]
+    yield [
+        "A flat roof along the edge, 20 m wide and 6 m up",
+        _roof(model, town, is_roof, floor + 6),
+    ]
     yield ["Cut into four files", _seams(model, town, plain)]
 
 
 def _roof(model: sc.scans.Classifier, scan: Columns, is_roof: np.ndarray, level: float) -> str:
     roof = {"z": level + np.random.default_rng(0).normal(0, 0.02, len(is_roof))}
     roof |= {name: 1 for name in ("return_number", "number_of_returns") if name in scan}
-    codes = _codes(model, scan | {k: np.where(is_roof, v, scan[k]) for k, v in roof.items()})[is_roof]
+    codes = _codes(model, scan | {k: np.where(is_roof, v, scan[k]) for k, v in roof.items()})[
+        is_roof
+    ]
     return f"{np.mean(codes == _GROUND):.1%} is ground; {np.mean(codes == _BUILDING):.1%} building"
 
 
@@ -111,7 +120,8 @@ def _seams(model: sc.scans.Classifier, town: Columns, plain: np.ndarray) -> str:
             np.save(path, np.rec.fromarrays(columns, names=_NAMES[:-1]))
         for quarter, result in enumerate(model.predict_files(paths, Path(folder, "classified"))):
             codes[quarters == quarter] = np.load(result.output)["classification"]
-    return f"{np.mean((codes != plain)[np.minimum(abs(x), abs(y)) < 3]):.2%} change within 3 m of a seam"
+    is_near = np.minimum(abs(x), abs(y)) < 3
+    return f"{np.mean((codes != plain)[is_near]):.2%} change within 3 m of a seam"
 
 
 def halls_and_a_cliff(model: sc.scans.Classifier, field: Columns) -> Iterator[Row]:
@@ -124,7 +134,9 @@ def halls_and_a_cliff(model: sc.scans.Classifier, field: Columns) -> Iterator[Ro
     x, y = (field[axis] - field[axis].mean() for axis in "xy")
     lift = 15 * np.clip((x + 8 * np.sin(y / 15)) / 3, 0, 1)
     codes = _codes(model, field | {"z": field["z"] + lift})[field["classification"] == _GROUND]
-    shares = f"{np.mean(codes == _GROUND):.1%} is ground; {np.mean(codes == _BUILDING):.1%} building"
+    shares = (
+        f"{np.mean(codes == _GROUND):.1%} is ground; {np.mean(codes == _BUILDING):.1%} building"
+    )
     yield ["Fields whose east is 15 m higher, beyond a winding face 3 m wide", shares]
 
 
@@ -143,7 +155,9 @@ def main() -> None:
     heads = ["total error on", "mean", "SMRF's mean", "median", "SMRF's median"]
     print_table(heads, list(thinned_scans(model, seed, tiles)))
     town, field = map(_read, tiles)
-    print_table(["input", "result"], [*disturbed_town(model, town), *halls_and_a_cliff(model, field)])
+    print_table(
+        ["input", "result"], [*disturbed_town(model, town), *halls_and_a_cliff(model, field)]
+    )
 
 
 if __name__ == "__main__":

@@ -26,10 +26,11 @@ class Grid:
         self.width, self.length, self._chance = width, length, chance
         self.area = width * length
         self.step = 1.0 if self.area > 120**2 else 0.5
-        self.x, self.y = (
-            np.arange(-side / 2 - 2, side / 2 + 3, self.step, np.float32) for side in (width, length)
+        x, y = (
+            np.arange(-side / 2 - 2, side / 2 + 3, self.step, dtype=np.float32)
+            for side in (width, length)
         )
-        self.x, self.y = self.x[:, np.newaxis], self.y[np.newaxis]
+        self.x, self.y = x[:, np.newaxis], y[np.newaxis]
 
     def place(self) -> tuple[float, float]:
         across, along = self._chance.uniform(-0.5, 0.5, 2).tolist()

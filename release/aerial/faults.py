@@ -32,7 +32,9 @@ def blurred(points: np.ndarray, chance: Chance, density: float) -> np.ndarray:
     if chance.happens(0.25):  # a misaligned strip
         _, across = turned(x, y, chance.angle())
         overlap = across > np.quantile(across, max(chance.uniform(-1, 0.7), 0))
-        z += (overlap & (chance.random(count) < chance.uniform(0.3, 0.7))) * chance.uniform(0.08, 0.28)
+        z += (overlap & (chance.random(count) < chance.uniform(0.3, 0.7))) * chance.uniform(
+            0.08, 0.28
+        )
     for axis in (x, y):
         axis += chance.normal(0, chance.scale(0.02, 0.3 if is_sparse else 0.06), count)
     if is_sparse and chance.happens(0.15):  # a northing that was kept in float32

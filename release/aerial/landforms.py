@@ -42,7 +42,7 @@ def generate_land(grid: Grid, chance: Chance, wildness: float) -> Land:
 
 
 def _hills(grid: Grid, chance: Chance, wildness: float) -> np.ndarray:
-    along, across = turned(grid.x, grid.y, chance.uniform(0, 2 * np.pi))
+    along, _ = turned(grid.x, grid.y, chance.uniform(0, 2 * np.pi))
     height = along * (chance.random() * (0.01 + wildness**2))
     if wildness < 0.1 and chance.happens(0.3):
         return height * chance.happens(0.5)

@@ -17,16 +17,20 @@ class Foliage:
     passing: float
 
 
-def foliage(land: Land, chance: Chance, x: np.ndarray, y: np.ndarray, cover: float) -> list[Foliage]:
+def foliage(
+    land: Land, chance: Chance, x: np.ndarray, y: np.ndarray, cover: float
+) -> list[Foliage]:
     """From the highest layer to the lowest. That share of the land is forest."""
     grid, ground = land.grid, land.grid.at(land.height, x, y)
     woods = np.where(land.water | land.built, -99, grid.patches(chance.uniform(50, 250), cover))
-    tall, lone = chance.scale(7, 35), chance.scale(0.01, 0.4)
+    tall, lone = chance.scale(7, 35), chance.scale(0.004, 0.25)
     layers = [
         _crowns(land, chance, x, y, woods, tall, lone, chance.scale(0.03, 0.75)),
         _crowns(land, chance, x, y, woods, chance.scale(3, 8), lone / 3, chance.uniform(0.15, 0.8)),
     ]
-    scrub = np.where(land.water | land.built, -99, grid.patches(chance.uniform(15, 80), chance.scale(0.005, 0.5)))
+    scrub = np.where(
+        land.water | land.built, -99, grid.patches(chance.uniform(15, 80), chance.scale(0.003, 0.4))
+    )
     top = np.full(len(x), -np.inf)
     if chance.happens(0.8):
         height, passing = chance.scale(0.8, 3), chance.uniform(0.05, 0.6)
@@ -39,7 +43,9 @@ def foliage(land: Land, chance: Chance, x: np.ndarray, y: np.ndarray, cover: flo
     if chance.happens(0.35):  # crops and tall grass
         inside = grid.at(grid.patches(60, chance.uniform(0.05, 0.4)), x, y) > 0
         inside &= chance.random(len(x)) < chance.uniform(0.15, 0.8)
-        top[inside] = ground[inside] + chance.scale(0.45, 1.8) * chance.uniform(0.7, 1.1, inside.sum())
+        top[inside] = ground[inside] + chance.scale(0.45, 1.8) * chance.uniform(
+            0.7, 1.1, inside.sum()
+        )
     return [*layers, Foliage(top, (top - ground).clip(0) * 0.6, 0.2)]
 
 
@@ -78,5 +84,7 @@ def _crowns(
         is_higher = tips[plant] - drop > top[rows]
         top[rows[is_higher]] = (tips[plant] - drop)[is_higher]
         depth[rows[is_higher]] = (crowns[plant] * 1.1 - drop)[is_higher]
-    lumps = grid.at(grid.noise(max(height / 5, 2.5)), x, y) * height**0.5 * chance.uniform(0.03, 0.2)
+    lumps = (
+        grid.at(grid.noise(max(height / 5, 2.5)), x, y) * height**0.5 * chance.uniform(0.03, 0.2)
+    )
     return Foliage(top + lumps, depth, passing)

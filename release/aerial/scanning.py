@@ -113,7 +113,9 @@ def with_plants(points: np.ndarray, layers: Sequence[Foliage], chance: Chance) -
     for layer in layers:
         rows = np.flatnonzero(goes_on & (layer.top > points["z"] + clearance))
         rows = rows[chance.random(len(rows)) > layer.passing * 0.4]
-        z = layer.top[rows] - layer.depth[rows] * np.minimum(chance.exponential(soft, len(rows)), 1.3)
+        z = layer.top[rows] - layer.depth[rows] * np.minimum(
+            chance.exponential(soft, len(rows)), 1.3
+        )
         for _ in range(2):
             is_echo = (z > points["z"][rows] + 0.3) & (z < last[rows] - apart)
             is_stopped = is_echo & (chance.random(len(rows)) > layer.passing**0.5)

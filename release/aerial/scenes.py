@@ -1,4 +1,4 @@
-"""Labelled scenes, each of which depends only on its seeds and on the real sites that it may use."""
+"""Labelled scenes. Each depends only on its seeds, and on the real sites that it may use."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -72,7 +72,7 @@ def _attempt(kind: Kind, sites: Sequence[Site], chance: Chance) -> np.ndarray:
 
 
 def _made_up(land: Land, boxes: list[structures.Box], chance: Chance, density: float) -> np.ndarray:
-    is_bare, has_town = chance.happens(0.25 if boxes else 0.06), chance.happens(0.65)
+    is_bare, has_town = chance.happens(0.25 if boxes else 0.06), chance.happens(0.6)
     if has_town and not is_bare:
         boxes += structures.town(land, chance, min(chance.scale(0.1, 1.6), 1))
     structures.mark_as_built(land, boxes)
@@ -82,7 +82,7 @@ def _made_up(land: Land, boxes: list[structures.Box], chance: Chance, density: f
     points = scanning.on_land(land, chance, x, y, density)
     points = scanning.with_boxes(points, boxes, land, chance, density)
     if not is_bare:
-        cover = min(chance.scale(0.01, 0.6) if has_town else chance.scale(0.05, 1.5), 1)
+        cover = min(chance.scale(0.005, 0.4) if has_town else chance.scale(0.015, 1.4), 1)
         layers = foliage(land, chance, points["x"], points["y"], cover)
         points = scanning.with_plants(points, layers, chance)
     if chance.happens(0.08):

@@ -46,7 +46,7 @@ def read_site(paths: Sequence[Path]) -> Site:
         points[axis] -= points[axis].min()
     points["intensity"] *= 1500 / points["intensity"].mean()
     sides = np.array([points["x"].max(), points["y"].max()])
-    grid = Grid(*sides, Chance(0))
+    grid = Grid(sides[0], sides[1], Chance(0))
     x, y, shape = points["x"] - sides[0] / 2, points["y"] - sides[1] / 2, (grid.x.size, grid.y.size)
     cells = [np.rint((a - b.min()) / grid.step).astype(int) for a, b in ((x, grid.x), (y, grid.y))]
     is_ground, is_building = (points["classification"] == code for code in (GROUND, BUILDING))
@@ -101,7 +101,8 @@ def set_down(site: Site, land: Land, chance: Chance, density: float, relief: boo
         corner = ((copy + is_mirrored) * site.sides - middle) * size
         x, y = turned(some["x"] * signs[0] + corner[0], some["y"] * signs[1] + corner[1], angle)
         rows = np.flatnonzero((np.abs(x) < grid.width / 2) & (np.abs(y) < grid.length / 2))
-        dx, dy = turned(*(site.to_middle[start + rows] * signs).T, angle)
+        ways = site.to_middle[start + rows] * signs
+        dx, dy = turned(ways[:, 0], ways[:, 1], angle)
         parts.append((start + rows, x[rows], y[rows], dx, dy))
     rows, x, y, dx, dy = map(np.concatenate, zip(*parts, strict=True))
     points, heights = site.points[rows], site.heights[rows]

@@ -49,18 +49,20 @@ class Box:
 
 def town(land: Land, chance: Chance, cover: float) -> list[Box]:
     """Lots along streets, of which that share is built on."""
-    grid, angle, boxes = land.grid, chance.angle(), []
-    built, is_city = grid.patches(chance.uniform(80, 300), cover), chance.happens(0.35)
+    grid, angle = land.grid, chance.angle()
+    boxes: list[Box] = []
+    built, is_city = grid.patches(chance.uniform(80, 300), cover), chance.happens(0.42)
     lot = chance.uniform(35, 80) if is_city else chance.uniform(17, 40)
     reach, disorder = np.hypot(grid.width, grid.length) / 2, chance.scale(0.01, 0.8)
     places = np.arange(-reach - lot * chance.random(), reach + lot, lot)
-    x, y = turned(*(each.ravel() for each in np.meshgrid(places, places)), -angle)
+    along, across = np.meshgrid(places, places)
+    x, y = turned(along.ravel(), across.ravel(), -angle)
     x, y = (each + chance.normal(0, lot * 0.1, len(x)) for each in (x, y))
     is_lot = (np.abs(x) < grid.width / 2 + 10) & (np.abs(y) < grid.length / 2 + 10)
     is_lot &= (grid.at(built, x, y) > 0) & (grid.at(land.free, x, y) > 0.5)
     for place in zip(x[is_lot].tolist(), y[is_lot].tolist(), strict=True):
         site = Box(*place, angle + chance.normal(0, disorder), lot / 2, lot / 2, 0)
-        kind = chance.choice([_block, _courtyard, _hall, _house], p=[0.4, 0.3, 0.2, 0.1])
+        kind = (_block, _courtyard, _hall, _house)[chance.choice(4, p=[0.4, 0.3, 0.2, 0.1])]
         boxes += (kind if is_city else _house)(land, chance, site)
     return boxes
 
@@ -84,7 +86,7 @@ def _hall(land: Land, chance: Chance, site: Box) -> list[Box]:
 
 
 def _block(land: Land, chance: Chance, site: Box) -> list[Box]:
-    sides = {"length": site.length * chance.uniform(0.5, 1), "width": chance.uniform(5, 11)}
+    sides: dict = {"length": site.length * chance.uniform(0.5, 1), "width": chance.uniform(5, 11)}
     block = dataclasses.replace(site, **sides, **_roof(chance, flat=0.55))
     block = _founded(land, chance, block, chance.scale(6, 40), levelled=0.4)
     return [block, *_additions(chance, block, chance.poisson(1.8), chance.poisson(1))]
@@ -102,7 +104,10 @@ def _courtyard(land: Land, chance: Chance, site: Box) -> list[Box]:
 
 
 def _house(land: Land, chance: Chance, site: Box) -> list[Box]:
-    sides = {"length": chance.scale(3.5, 0.9 * min(site.length, 18)), "width": chance.uniform(3, 6)}
+    sides: dict = {
+        "length": chance.scale(3.5, 0.9 * min(site.length, 18)),
+        "width": chance.uniform(3, 6),
+    }
     angle = site.angle + chance.integers(2) * np.pi / 2
     house = dataclasses.replace(site, angle=angle, **sides, **_roof(chance, flat=0.2))
     house = _founded(land, chance, house, chance.scale(2.3, 8), levelled=0.3)
@@ -175,7 +180,7 @@ def clutter(land: Land, chance: Chance, per_hectare: float) -> Iterator[Box]:
         place = dataclasses.replace(place, follows_ground=True)
         if kind < 0.5:
             length, width, height = (2.1, 0.9, 0.9) if kind < 0.45 else (5, 1.25, 2.8)
-            shape = {"length": length, "width": width, "eaves": height, "roof": "hip"}
+            shape: dict = {"length": length, "width": width, "eaves": height, "roof": "hip"}
             vehicle = dataclasses.replace(place, **shape, pitch=0.7 if kind < 0.45 else 0.1)
             step = (0, 2.7) if chance.happens(0.6) else (2.6 * length, 0)
             for index in range(chance.geometric(0.35)):

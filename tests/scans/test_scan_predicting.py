@@ -45,7 +45,14 @@ def joined(first, second):
 
 def test_the_shipped_model(aerial, points, plain):
     assert SHIPPED["aerial"].stat().st_size < 5_000_000
-    assert list(aerial.classes) == ["other", "ground", "vegetation", "building"]
+    assert list(aerial.classes) == [
+        "other",
+        "ground",
+        "vegetation",
+        "building",
+        "low noise",
+        "high noise",
+    ]
     assert (aerial.voxel_size, aerial.unit) == (0.5, "metre")
     assert np.mean(plain.codes == points["classification"]) > 0.98
     assert 0.25 <= plain.confidence.min() < plain.confidence.max() <= 1
@@ -104,7 +111,7 @@ def test_a_point_far_below_has_no_effect_on_the_others(aerial, points, plain, co
     found = aerial.predict(joined(points, low) | {"withheld": flags})
     assert_array_equal(found.codes[:-1], plain.codes)
     assert_allclose(found.confidence[:-1], plain.confidence, atol=1e-4)
-    assert found.codes[-1] == code
+    assert found.codes[-1] == (7 if code == 1 and not withheld else code)
 
 
 def test_withheld_points_and_noise_keep_their_class_unseen(aerial, points, plain):

@@ -35,12 +35,12 @@ def test_crops_and_statistics_do_not_depend_on_pieces(aerial, monkeypatch):
     with tempfile.TemporaryFile() as scratch:
         pieces = Scan(points).pieces(needs)
         cloud = store(scratch, pieces, 0.5, needs.classes, needs.attributes)
-        counts = np.bincount(points["classification"])[[1, 2, 5, 6]]
+        counts = np.bincount(points["classification"], minlength=19)[[1, 2, 5, 6, 7, 18]]
         assert len(cloud.spans) == 5 and list(cloud.summary.class_counts) == list(counts)
         spread = points["intensity"].mean(), points["intensity"].std()
         assert_allclose(summary.spread([cloud.summary], "intensity"), spread)
 
-        first, second = (Crops([cloud], engine.features, needs.classes, n) for n in (0, 1))
+        first, second = (Crops([cloud], engine, n) for n in (0, 1))
         crops = [each._crop(n)[0]["positions"] for each in (first, second) for n in (0, 1, 1)]
         assert len({each.tobytes() for each in crops}) == 4
         for centre, count in zip(positions, [10, 9000, len(positions) + 1], strict=False):
@@ -89,6 +89,9 @@ def test_fine_tuning_on_new_classes_and_colour(aerial, tmp_path, monkeypatch):
     # So few steps move a filter only a little.
     old, new = (x.model.get_layer("encoder1_0").get_weights()[0].ravel() for x in (aerial, tuned))
     assert np.corrcoef(old, new)[0, 1] > 0.9
+
+    for old, new in zip(*(x.model.overview.get_weights() for x in (aerial, tuned)), strict=True):
+        assert_array_equal(old, new)
 
     points = coloured(1)
     assert min(tuned.evaluate(points).iou.values()) > 0.85

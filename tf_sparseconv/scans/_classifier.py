@@ -153,7 +153,10 @@ class Classifier:
                 default is the one that the scan states, or else the model's.
             tile_points: The most points that go through the network at once.
         """
-        kept, most = kept_codes(self._engine.judged_codes, keep, reclassify), _as_tile_points(tile_points)
+        kept, most = (
+            kept_codes(self._engine.judged_codes, keep, reclassify),
+            _as_tile_points(tile_points),
+        )
         with self._engine.stored(Scan(points, unit=as_units(unit)), None, kept) as stored:
             self._engine.classify(stored.scan.name, stored.cloud, most)
             codes, confidence, _ = zip(*self._engine.results(stored), strict=True)

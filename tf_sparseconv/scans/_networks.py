@@ -141,7 +141,9 @@ class ScanOverviewClassifier(ScanPointClassifier):
         planes: A width for each level. The other arguments are those of `ScanPointClassifier`.
     """
 
-    def __init__(self, cube_size: float, planes: Sequence[int] = _LEAN_PLANES, **kwargs: Any) -> None:
+    def __init__(
+        self, cube_size: float, planes: Sequence[int] = _LEAN_PLANES, **kwargs: Any
+    ) -> None:
         super().__init__(planes=planes, **kwargs)
         self.cube_size, self._setting_names = cube_size, (*self._setting_names, "cube_size")
         self.overview = Overview(name="overview", trainable=False)

@@ -12,6 +12,7 @@ from ._paths import check_output
 
 MOST_POINTS = 400_000
 _USUAL_COLORS = {1: "#8e6bbf", 2: "#c9b18c", 3: "#9ccb6b", 4: "#64a84f", 5: "#2f7d3b", 6: "#cf4b3f"}
+_USUAL_COLORS |= {7: "#222222", 18: "#35b6d9"}
 
 
 def check_plot(path: Path, inputs: Sequence[Path] = (), overwrite: bool = True) -> None:

@@ -48,7 +48,10 @@ def cues(positions: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
     heights = [
         *(z - columns.spread(each) for each in _openings(columns.voxels, floors)),
         z - columns.spread(floors[0]),
-        *((z - columns.spread(a)) * columns.spread(b) for a, b in zip(beside, is_there, strict=True)),
+        *(
+            (z - columns.spread(a)) * columns.spread(b)
+            for a, b in zip(beside, is_there, strict=True)
+        ),
     ]
     heights = [each * tf.cast(tf.abs(each) < _NONE / 4, tf.float64) for each in heights]
     seeds = tf.gather(positions, columns.argmax(-z - 1e6 * tf.cast(~is_common, tf.float64)))
@@ -82,7 +85,9 @@ def _openings(columns: SparseTensor, floors: list[tf.Tensor]) -> list[tf.Tensor]
     lowered, depths = [], columns.with_features(-as_columns(floors))
     for window in windows:
         depths = pool(depths, window)
-        lowered.append(-depths.features - 2 * _NONE * tf.cast(depths.features < -_NONE / 2, tf.float64))
+        lowered.append(
+            -depths.features - 2 * _NONE * tf.cast(depths.features < -_NONE / 2, tf.float64)
+        )
     raised = lowered[-1][:, :0]
     for window, level in zip(windows[::-1], lowered[::-1], strict=True):
         raised = pool(columns.with_features(tf.concat([level, raised], axis=1)), window).features

@@ -34,6 +34,8 @@ _GEOMETRY = (
     "wide_bump",
 )
 _STRAY = 0.8  # the probability of noise above which a point is kept from the others
+# Strays call for a second look if a cube has this many points, or if this share of cubes stray.
+_DENSE, _NOISY = 4, 0.003
 _OUT_OF_REACH = 65536  # voxels
 _SPACINGS = (32, 8, 2, 1)  # in cubes: of the windows in which the terrain is fitted, in turn
 _INERTIA = 0.004  # the weight with which each column holds on to the last fit
@@ -67,19 +69,29 @@ class OverviewFeatures(PointFeatures):
         samples = centred(samples * self._per_cube)
         cubes, rows, counts = cues.lowest(samples, counts)  # two tiles may share a cube
         lowest = tf.gather(samples, rows)
-        batch = {
-            "positions": lowest,
-            "features": cues.cues(lowest, counts),
-            "batch_index": tf.zeros_like(rows, tf.int32),
-        }
-        shares = tf.nn.softmax(self._model.overview(batch, training=False))
+        shares = self._shares(lowest, counts)
+        # Noise misleads the cues of all that is near it, so the rest is judged again without it.
+        is_stray = shares[:, 3] > _STRAY
+        strays, cubes_count = (
+            tf.reduce_sum(tf.cast(x, tf.float64)) for x in (is_stray, counts > 0)
+        )
+        is_cheap = tf.reduce_sum(counts) > _DENSE * cubes_count
+        is_due = (strays > 0) & (is_cheap | (strays > _NOISY * cubes_count))
+        again = tf.where(is_due & ~is_stray)
+        better = self._shares(tf.gather_nd(lowest, again), tf.gather_nd(counts, again))
+        shares = tf.tensor_scatter_nd_update(shares, again, better)
         _, ground, building, noise = tf.unstack(shares, 4, axis=1)
-        planes = cubes.spread(_terrain(lowest, *(tf.cast(x, tf.float64) for x in (ground, noise))))
+        planes = cubes.spread(_terrain(lowest, tf.cast(ground, tf.float64), noise <= _STRAY))
         height = above(samples, planes) * (self._scale / self._per_cube)
         height, a, b = (tf.cast(x, tf.float32) for x in (height, planes[:, 0], planes[:, 1]))
         noise, ground, building = map(cubes.spread, (noise, ground, building))
         unused = [tf.zeros_like(height)] * (CONTEXT_WIDTH - 6)
         return as_columns([noise, height, ground, building, a, b, *unused])
+
+    def _shares(self, lowest: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+        items = tf.zeros(tf.shape(counts), tf.int32)
+        batch = {"positions": lowest, "features": cues.cues(lowest, counts), "batch_index": items}
+        return tf.nn.softmax(self._model.overview(batch, training=False))
 
     def terrain(self, positions: tf.Tensor, *judged_samples: tf.Tensor) -> tf.Tensor:
         """Each point takes after the sample of its cube. Without any, it makes its own."""
@@ -127,13 +139,13 @@ class OverviewFeatures(PointFeatures):
         return positions, as_columns([found[name] for name in self._names])
 
 
-def _terrain(positions: tf.Tensor, ground: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+def _terrain(positions: tf.Tensor, ground: tf.Tensor, is_real: tf.Tensor) -> tf.Tensor:
     """For each cube, the plane of the terrain. Under a roof, that of a wider window stays."""
-    columns = Boxes(positions[:, :2], 1)
-    # Of a column's cubes that are likely to be ground, the lowest is the likeliest.
-    best = columns.argmax(tf.minimum(ground, 0.5) * 1e6 - positions[:, 2])
-    seeds, trust = tf.gather(positions, best), tf.gather(ground, best) ** 4 + 1e-12
-    inertia = _INERTIA * columns.max(1 - noise)
+    columns, real = Boxes(positions[:, :2], 1), tf.cast(is_real, tf.float64)
+    # The lowest cube that is likely to be ground, or else simply the lowest.
+    best = columns.argmax(1e6 * (real + tf.cast(ground > 0.3, tf.float64)) - positions[:, 2])
+    seeds, real = tf.gather(positions, best), tf.gather(real, best) + 1e-15
+    trust, inertia = (tf.gather(ground, best) ** 4 + 1e-9) * real, _INERTIA * real
     planes = Windows(seeds, _SPACINGS[0]).planes(seeds, trust, 0 * seeds)
     for spacing in _SPACINGS[1:]:
         z = seeds[:, 2] - above(seeds, planes) * inertia / (trust + inertia)

@@ -21,9 +21,10 @@ from .._reading import tiles
 from .._reading.outline import Outline, grown, keys_at, keys_of, outline_of, rim
 from .._reading.scratch import CELL, Cloud, Piece, store
 from .engine import Engine, Margin, Stored
-from .wide_view import Samples
 
-_NEAR = 2  # the cells within which a scan sees all points
+_NEAR = 32  # the voxels within which a scan sees all points: at most one cell
+_RIM = 2  # the cells that hold those, because an edge may only graze the first
+_STEP = 4  # voxels: that margin ends where an overview's cubes usually do
 _ROWS = 250_000  # that are read at once
 _SAMPLE = np.dtype([("position", np.float64, 3), ("count", np.float32)])
 Bounds = np.ndarray | None  # the least and the greatest x and y, if a scan has points
@@ -37,7 +38,7 @@ def _point_type(engine: Engine) -> np.dtype:
 def _far(engine: Engine) -> int:
     """The cells within which a scan sees anything."""
     view = engine.features.wide_view
-    return max(_NEAR, 1 + ceil(view.reach / engine.model.voxel_size / CELL) if view else 0)
+    return max(_RIM, 1 + ceil(view.reach / engine.model.voxel_size / CELL) if view else 0)
 
 
 def write(engine: Engine, cloud: Cloud, border: Path) -> Bounds:
@@ -50,8 +51,10 @@ def write(engine: Engine, cloud: Cloud, border: Path) -> Bounds:
         return cloud.runs[np.isin(keys_of(cloud.runs["cell"]), rim(outline.keys, cells))]
 
     with border.with_suffix(".points").open("wb") as file:
-        for runs in tiles.parts(within(_NEAR), _ROWS):
-            file.write(cloud.read(runs)[["position", "attributes"]].astype(_point_type(engine)).data)
+        for runs in tiles.parts(within(_RIM), _ROWS):
+            file.write(
+                cloud.read(runs)[["position", "attributes"]].astype(_point_type(engine)).data
+            )
     with border.with_suffix(".samples").open("wb") as file:
         outer = dataclasses.replace(cloud, runs=within(_far(engine)))
         for samples in engine.overviewer.samples(outer, _ROWS) if engine.overviewer else ():
@@ -87,7 +90,9 @@ def neighbourhoods(
     reach, found = _far(engine) * CELL * engine.model.voxel_size, []
     for own, (low, high) in enumerate(boxes):
         is_near = ((boxes[:, 0] < high + reach) & (boxes[:, 1] > low - reach)).all(axis=1)
-        near = sorted((i != own, groups[i] != groups[own], i) for i in np.flatnonzero(is_near))
+        near = sorted(
+            (i != own, groups[i] != groups[own], i) for i in np.flatnonzero(is_near).tolist()
+        )
         found.append(tuple(borders[i] for *_, i in near) if len(near) > 1 else ())
     return found
 
@@ -98,37 +103,38 @@ def margin(engine: Engine, cloud: Cloud, borders: Sequence[Path]) -> Margin | No
         return None
     os.utime(borders[0].parent)  # or another machine would take it for abandoned after a day
     size, taken = engine.model.voxel_size, [_outline(borders[0])]
-    near, far = (grown(taken[0].keys, cells) for cells in (_NEAR, _far(engine)))
+    near, far = (grown(taken[0].keys, cells) for cells in (1, _far(engine)))
     # Each has its border, the cells whose points it gives, and the scans that hide some of it.
     neighbours: list[tuple[Path, np.ndarray, list[Outline]]] = []
     for border in borders[1:]:
         outline = _outline(border)
         if not any(map(outline.is_same_place, taken)):
-            cells = np.intersect1d(near, rim(outline.keys, _NEAR))
+            cells = np.intersect1d(near, rim(outline.keys, _RIM))
             neighbours.append((border, cells, list(filter(outline.shared_area, taken))))
             taken.append(outline)
 
-    def rows(path: Path, dtype: np.dtype, cells: np.ndarray, hiding: list[Outline]) -> Iterator[np.ndarray]:
-        with path.open("rb") as file:
-            while len(cells) and len(part := np.fromfile(file, dtype, _ROWS)):
-                keys = keys_at(part["position"], size)
-                is_seen = np.isin(keys, cells)
-                for each in hiding:
-                    is_seen &= ~each.covers(part["position"], keys)
-                yield part[is_seen]
+    low, high = (taken[0].bounds / size + [[-_NEAR], [_NEAR]]) // _STEP * _STEP * size
 
-    def pieces() -> Iterator[Piece]:
+    def rows(suffix: str, dtype: np.dtype, are_near: bool) -> Iterator[np.ndarray]:
         for border, cells, hiding in neighbours:
-            for part in rows(border.with_suffix(".points"), _point_type(engine), cells, hiding):
-                attributes = dict(zip(engine.needs.attributes, part["attributes"].T, strict=True))
-                yield Piece(part["position"], attributes, None, np.ones(len(part), bool))
+            if are_near and not len(cells):
+                continue
+            with border.with_suffix(suffix).open("rb") as file:
+                while len(part := np.fromfile(file, dtype, _ROWS)):
+                    xy, keys = part["position"][:, :2], keys_at(part["position"], size)
+                    is_near = np.isin(keys, cells) & ((xy >= low) & (xy < high)).all(axis=1)
+                    is_seen = is_near if are_near else ~is_near & np.isin(keys, far)
+                    for each in hiding:
+                        is_seen &= ~each.covers(xy, keys)
+                    yield part[is_seen]
 
-    def samples() -> Iterator[Samples]:
-        for border, cells, hiding in neighbours:
-            for part in rows(border.with_suffix(".samples"), _SAMPLE, np.setdiff1d(far, cells), hiding):
-                yield part["position"], part["count"]
+    def piece(part: np.ndarray) -> Piece:
+        attributes = dict(zip(engine.needs.attributes, part["attributes"].T, strict=True))
+        return Piece(part["position"], attributes, None, np.ones(len(part), bool))
 
-    return Margin(store(cloud.file, pieces(), size, (), engine.needs.attributes).runs, samples())
+    pieces = map(piece, rows(".points", _point_type(engine), True))
+    samples = ((part["position"], part["count"]) for part in rows(".samples", _SAMPLE, False))
+    return Margin(store(cloud.file, pieces, size, (), engine.needs.attributes).runs, samples)
 
 
 def _outline(border: Path) -> Outline:
@@ -138,11 +144,15 @@ def _outline(border: Path) -> Outline:
 
 @contextlib.contextmanager
 def of_all(
-    engine: Engine, opened: Sequence[Callable[[], AbstractContextManager[Stored]]], names: Sequence[str]
+    engine: Engine,
+    opened: Sequence[Callable[[], AbstractContextManager[Stored]]],
+    names: Sequence[str],
 ) -> Iterator[list[tuple[Path, ...]]]:
     """The neighbourhoods of scans that this process scores, by way of the temporary folder."""
     with tempfile.TemporaryDirectory() as folder:
         borders = [Path(folder, str(number)) for number in range(len(opened))]
         is_alone = len(opened) == 1
-        bounds = [None if is_alone else write_of(engine, *x) for x in zip(opened, borders, strict=True)]
+        bounds = [
+            None if is_alone else write_of(engine, *x) for x in zip(opened, borders, strict=True)
+        ]
         yield neighbourhoods(engine, borders, bounds, [Path(name).parent for name in names])

@@ -75,7 +75,9 @@ class Workers:
             # A task, because scattered data would be lost with the workers that hold it.
             self._model = client.submit(bytes, path.read_bytes(), pure=False)
 
-    def _finished(self, work: Callable[..., Any], tasks: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
+    def _finished(
+        self, work: Callable[..., Any], tasks: Sequence[tuple]
+    ) -> Iterator[tuple[int, Any]]:
         """Each task's number and future, in the order in which they finish."""
         client = self._client
         pending = {
@@ -89,7 +91,9 @@ class Workers:
             if pending and client.status == "running":
                 client.cancel(list(pending))
 
-    def borders(self, sources: Sequence[Path], names: Sequence[Path]) -> Iterator[tuple[int, Bounds]]:
+    def borders(
+        self, sources: Sequence[Path], names: Sequence[Path]
+    ) -> Iterator[tuple[int, Bounds]]:
         # A worker has a working folder of its own.
         tasks = [(source.absolute(), name) for source, name in zip(sources, names, strict=True)]
         for number, future in self._finished(write_border, tasks):

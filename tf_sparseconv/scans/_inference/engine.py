@@ -68,7 +68,9 @@ class Engine:
             takes = signature[:2] + (signature[::2] if self.overviewer else ())
             self._context = tf.function(features.context.compute, takes, autograph=False)
         # A survey's own marks of noise count for more than what an overview finds.
-        self.judged_codes = set(all_codes(model.classes)) - set(NOISE if features.finds_noise else ())
+        self.judged_codes = set(all_codes(model.classes)) - set(
+            NOISE if features.finds_noise else ()
+        )
 
     def _best(self, *points: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         logits = self.features.logits(*points)
@@ -124,12 +126,13 @@ class Engine:
         """Stores each point's context, and yields the number of points done in each tile."""
         if not (context := self.features.context):
             return
-        judged = self.overviewer and self.overviewer.judged(cloud, beyond, tile_points)
+        near = self.overviewer.look(cloud, beyond, tile_points) if self.overviewer else lambda _: ()
 
         def compute(tile: np.ndarray) -> dict[str, np.ndarray]:
             positions = tile["position"] / shrinkage
-            wide = self.overviewer.near(judged, positions) if self.overviewer else ()
-            return {"context": self._context(positions, tile["attributes"], *wide).numpy()}
+            return {
+                "context": self._context(positions, tile["attributes"], *near(positions)).numpy()
+            }
 
         most, reach = ceil(tile_points * context.tile_share), ceil(context.margin * shrinkage[0])
         yield from tiles.fill(cloud, compute, most, reach)
@@ -139,7 +142,13 @@ class Engine:
         labels, confidence = self._labels(positions, tile["attributes"], tile["context"])
         return {"predicted": labels.numpy(), "confidence": confidence.numpy()}
 
-    def scores(self, scan: Scan, cloud: Cloud, tile_points: int = tiles.DEFAULT_POINTS, margin: Margin | None = None) -> Scores:
+    def scores(
+        self,
+        scan: Scan,
+        cloud: Cloud,
+        tile_points: int = tiles.DEFAULT_POINTS,
+        margin: Margin | None = None,
+    ) -> Scores:
         """Classifies a cloud that has labels."""
         if cloud.runs["labelled"].any():
             self.classify(scan.name, cloud, tile_points, margin=margin)

@@ -69,7 +69,9 @@ def run(
             yield attempt(engine, job, options, functools.partial(within_file, sizes[job.source]))
 
     outcomes = {}
-    with _borders(engine, jobs, sources, options, workers, lambda x: progress(x * start / total)) as near:
+    with _borders(
+        engine, jobs, sources, options, workers, lambda x: progress(x * start / total)
+    ) as near:
         left = [dataclasses.replace(job, borders=near.get(job.source, ())) for job in left]
         worked = workers.outcomes(left) if workers else here()
         for outcome in itertools.chain(map(Outcome, settled.values()), worked):
@@ -104,7 +106,9 @@ def _borders(
         names = [folder / str(number) for number in range(len(sources))]
         here = (write_border(engine, *x, options) for x in zip(sources, names, strict=True))
         bounds: list[Bounds] = [None] * len(sources)
-        for done, (number, found) in enumerate(workers.borders(sources, names) if workers else enumerate(here), 1):
+        for done, (number, found) in enumerate(
+            workers.borders(sources, names) if workers else enumerate(here), 1
+        ):
             bounds[number] = found
             progress(done / len(sources))
         groups = [source.parent for source in sources]

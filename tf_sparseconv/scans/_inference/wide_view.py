@@ -1,6 +1,7 @@
 """The pass of a network's overview, which sees far because it sees only a few of the points."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +14,8 @@ _MARGIN = 3  # the cells of samples that make up the overview's reach
 _SHARE = 0.3  # of `tile_points`
 _FEWEST = 100_000  # smaller tiles would be nearly all margin
 Samples = tuple[np.ndarray, np.ndarray]  # positions, and how many points each stands for
+# From points to samples that include those of their cubes, and what was judged of them.
+Opinions = Callable[[np.ndarray], tuple[np.ndarray, ...]]
 
 
 class Overviewer:
@@ -28,8 +31,8 @@ class Overviewer:
             positions, counts = self._thin(cloud.read(runs)["position"])
             yield positions.numpy(), counts.numpy()
 
-    def judged(self, cloud: Cloud, beyond: Iterable[Samples], tile_points: int) -> Cloud:
-        """The cloud's samples, whose context is the overview's opinion. `beyond` are only seen."""
+    def look(self, cloud: Cloud, beyond: Iterable[Samples], tile_points: int) -> Opinions:
+        """Judges the cloud's samples, and stores them in its file. `beyond` are only seen."""
 
         def stored(samples: Iterable[Samples]) -> Cloud:
             pieces = (Piece(x, {"count": n}, None, np.ones(len(n), bool)) for x, n in samples)
@@ -39,13 +42,12 @@ class Overviewer:
         most = max(_FEWEST, int(tile_points * _SHARE))
         for _ in tiles.fill(own, self._opinion, most, _MARGIN, stored(beyond).runs):
             pass
-        return own
+        return functools.partial(self._near, own)
 
     def _opinion(self, tile: np.ndarray) -> dict[str, np.ndarray]:
         return {"context": self._judge(tile["position"], tile["attributes"][:, 0]).numpy()}
 
-    def near(self, judged: Cloud, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Samples that include those of these points' cubes, and the opinions of them."""
+    def _near(self, judged: Cloud, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         x, y, _ = positions.T
         low, high = (np.array([end(x), end(y)]) // self._cell for end in (np.min, np.max))
         samples = judged.read(tiles.runs_within(judged.runs, low - 1, high + 1))

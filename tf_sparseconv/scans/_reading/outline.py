@@ -42,8 +42,8 @@ class Outline:
     def bounds(self) -> np.ndarray:
         return np.array([self.low.min(axis=0), self.high.max(axis=0)])
 
-    def covers(self, positions: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        rows, xy = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1), positions[:, :2]
+    def covers(self, xy: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        rows = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         return ((xy >= self.low[rows]) & (xy <= self.high[rows])).all(axis=1)
 
     def shared_area(self, other: "Outline") -> float:
