@@ -31,8 +31,8 @@ CLASSES = {
     "ground": [2],
     "vegetation": [5, 3, 4],
     "building": [6],
-    "low noise": [7],
-    "high noise": [18],
+    "low_noise": [7],
+    "high_noise": [18],
 }
 _OVERVIEW_SCENES, _OVERVIEW_STEPS = 3200, 7000
 _DETAIL_SCENES, _DETAIL_STEPS = 1500, 9000

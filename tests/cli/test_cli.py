@@ -263,7 +263,7 @@ def test_evaluate(folder, expected, tmp_path, capsys):
 def test_info_of_a_model(folder, capsys):
     assert run("info", "aerial") == run("info", folder / "m.keras") == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "classes other=1 ground=2 vegetation=5,3,4 building=6" in lines
+    assert "classes other=1 ground=2 vegetation=5,3,4 building=6 low_noise=7 high_noise=18" in lines
     assert f"attributes {', '.join(FOR_AERIAL)}" in lines
     assert {"voxel size 0.5", "unit metre", "unit not recorded", "attributes none"} <= set(lines)
 

@@ -201,7 +201,7 @@ def test_names_do_not_break_a_picture(aerial, points, monkeypatch, capsys):
 
 def test_evaluate_counts_the_points_that_it_does_not_score(points, capsys):
     las = laspy.read(write_las("a.las", points))
-    las.classification[:500], las.classification[500:534] = 9, 7
+    las.classification[:500], las.classification[500:534] = 9, 17
     las.write("a.las")
     assert run("evaluate", "aerial", "a.las", "--json", "scores.json") == 0
     assert "534 of 768 points are not scored" in capsys.readouterr().out

@@ -14,8 +14,12 @@ from detectors import detector, scenes, varied
 from helpers import assert_close
 
 import tf_sparseconv as sc
-from tf_sparseconv.scans._features.of_points import names_for
-from tf_sparseconv.scans._networks import ScanClassifier, ScanPointClassifier
+from tf_sparseconv.scans._features.by_network import FEATURES
+from tf_sparseconv.scans._networks import (
+    ScanClassifier,
+    ScanOverviewClassifier,
+    ScanPointClassifier,
+)
 
 L, M = sc.layers, sc.models
 ONE_LEVEL = 1 / 255  # another processor's last bit can move a feature to the next int8 level
@@ -113,15 +117,16 @@ def conditioned(voxels):
     return sc.Model({**inputs, "words": words}, outputs), batch
 
 
-def scan_model(rng):
+def scan_model(rng, network=ScanPointClassifier, **settings):
     """With every feature that there is. `test_stored_scan_models.py` runs it on raw points."""
     names = "intensity", "return_number", "number_of_returns", "red", "green", "depth"
     attributes = [{"name": name, "mean": 3.0, "deviation": 2.0} for name in names]
-    features = [{"name": name} for name in names_for(names)]
+    features = [{"name": name} for name in FEATURES[network].names_for(names)]
     classes = [{"name": "ground", "codes": [2]}, {"name": "building", "codes": [6]}]
     batch = zoo.point_batch(rng)
     batch["features"] = rng.normal(size=(len(batch["positions"]), len(features))).astype("f4")
-    return ScanPointClassifier(0.5, features, classes, attributes, planes=(4, 8)), batch
+    settings |= {"features": features, "classes": classes, "attributes": attributes}
+    return network(voxel_size=0.5, planes=(4, 8), **settings), batch
 
 
 def quantized():
@@ -158,6 +163,7 @@ def models(rng):
         "quantized": (quantized(), voxels),
         "conditioned": conditioned(voxels),
         "detector": stored_detector(),
+        "overview": scan_model(rng, ScanOverviewClassifier, cube_size=2.0, overview_planes=(4, 4)),
     }
 
 

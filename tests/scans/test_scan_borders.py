@@ -46,7 +46,7 @@ def test_the_parts_of_a_scan_get_what_the_whole_gets(aerial, points, cut, tmp_pa
     (x, y), whole = centred(points), aerial.predict(points)
     parts = {
         "quarters": [(x * a > 0) & (y * b > 0) for a in (-1, 1) for b in (-1, 1)],
-        "diagonal": [x + y > 19, x + y <= 19],
+        "diagonal": [x + y > 0, x + y <= 0],
         "buffered": [(x * a > -2) & (y * b > -2) for a in (-1, 1) for b in (-1, 1)],
     }[cut]
     paths = saved(points, parts)

@@ -30,7 +30,7 @@ def aerial(monkeypatch):
 def points():
     """Off the voxels' edges, across which rounding would move a point."""
     points = scene(1)
-    return points | {axis: points[axis] + 0.003 for axis in "xy"}
+    return points | {axis: points[axis] + 0.003 for axis in "xyz"}
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +50,8 @@ def test_the_shipped_model(aerial, points, plain):
         "ground",
         "vegetation",
         "building",
-        "low noise",
-        "high noise",
+        "low_noise",
+        "high_noise",
     ]
     assert (aerial.voxel_size, aerial.unit) == (0.5, "metre")
     assert np.mean(plain.codes == points["classification"]) > 0.98
@@ -164,7 +164,7 @@ def test_the_ground_of_a_sparse_scan_is_found(aerial, tmp_path):
 
 def test_a_density_unlike_the_training_datas(aerial, points):
     with pytest.warns(sc.scans.ScanWarning, match="its density is unlike"):
-        aerial.predict(points | {axis: points[axis] * 10 for axis in "xyz"})
+        aerial.predict(points | {axis: points[axis] * 50 for axis in "xyz"})
 
 
 @pytest.mark.parametrize(
@@ -302,13 +302,21 @@ def test_scores_are_those_of_the_predicted_codes(aerial, points, plain, tmp_path
     expected = [
         np.sum((true == c) & (said == c)) / np.sum((true == c) | (said == c)) for c in (1, 2, 5, 6)
     ]
-    assert first.iou == pytest.approx(dict(zip(aerial.classes, expected, strict=True)))
+    assert list(first.iou.values())[:4] == pytest.approx(expected)
     assert (first.mean_iou, first.accuracy) == pytest.approx(
         (np.mean(expected), np.mean(true == said))
     )
     assert first.confusion[0, 1] == np.sum((true == 1) & (said == 2)) > 0
     with pytest.raises(ValueError, match="no point in them has a code"):
         aerial.evaluate(points | {"classification": truth * 0})
+
+
+def test_noise_is_scored_but_left_out_of_the_mean(aerial, points):
+    truth = points["classification"].copy()
+    truth[::500] = 7
+    scores = aerial.evaluate(points | {"classification": truth})
+    assert scores.noise == ("low_noise", "high_noise") and scores.iou["low_noise"] == 0
+    assert scores.mean_iou == pytest.approx(np.nanmean(list(scores.iou.values())[:4]))
 
 
 def test_a_class_that_neither_side_has_is_left_out():

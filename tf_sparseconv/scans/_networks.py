@@ -138,15 +138,21 @@ class ScanOverviewClassifier(ScanPointClassifier):
 
     Args:
         cube_size: That of the overview, in `unit`.
-        planes: A width for each level. The other arguments are those of `ScanPointClassifier`.
+        planes: A width for each level.
+        overview_planes: Likewise. The other arguments are those of `ScanPointClassifier`.
     """
 
     def __init__(
-        self, cube_size: float, planes: Sequence[int] = _LEAN_PLANES, **kwargs: Any
+        self,
+        cube_size: float,
+        planes: Sequence[int] = _LEAN_PLANES,
+        overview_planes: Sequence[int] = _OVERVIEW_PLANES,
+        **kwargs: Any,
     ) -> None:
         super().__init__(planes=planes, **kwargs)
-        self.cube_size, self._setting_names = cube_size, (*self._setting_names, "cube_size")
-        self.overview = Overview(name="overview", trainable=False)
+        self.cube_size, self.overview_planes = cube_size, tuple(overview_planes)
+        self._setting_names = (*self._setting_names, "cube_size", "overview_planes")
+        self.overview = Overview(overview_planes, name="overview", trainable=False)
 
     @staticmethod
     def _body(voxels: Any, planes: Sequence[int], stages: Stages) -> Any:
@@ -166,15 +172,17 @@ class Overview(Network):
     It takes one point for each cube, with its cues, and gives logits for `OVERVIEW_CLASSES`.
     """
 
-    def __init__(self, dtype: Any = None, **kwargs: Any) -> None:
+    def __init__(
+        self, planes: Sequence[int] = _OVERVIEW_PLANES, dtype: Any = "float32", **kwargs: Any
+    ) -> None:
         policy = keras.dtype_policies.get(dtype)
         inputs = PointInput(_OVERVIEW_CUES, dtype=policy.variable_dtype)
         points = layers.ToPoints(dtype=policy, name="to_points")(inputs)
         cubes = layers.Voxelize(dtype=policy, name="voxelize")(points)
-        cubes = _lean_u_net(cubes, _OVERVIEW_PLANES, Stages(3, policy))
+        cubes = _lean_u_net(cubes, planes, Stages(3, policy))
         logits = _head(points, cubes, len(OVERVIEW_CLASSES), policy)
         super().__init__(inputs=inputs, outputs=logits, **kwargs)
-        self._keep(policy)
+        self._keep(policy, planes=tuple(planes))
 
 
 def label_for_noise(classes: Sequence[Mapping[str, Any]], code: int = LOW_NOISE) -> int:

@@ -61,7 +61,8 @@ def _measures(sums: SparseTensor, most: int) -> tuple[tf.Tensor, tf.Tensor]:
     """
     count = sums.features[:, 0]
     _, x, y, z, xx, yy, zz, xy, xz, yz = tf.unstack(sums.features / count[:, tf.newaxis], 10, 1)
-    xx, yy, zz = xx - x * x + _BLUR, yy - y * y + _BLUR, zz - z * z + _BLUR
+    # Far from the middle of the scan, rounding can make a variance negative.
+    xx, yy, zz = (tf.nn.relu(each) + _BLUR for each in (xx - x * x, yy - y * y, zz - z * z))
     xy, xz, yz = xy - x * y, xz - x * z, yz - y * z
     flat = tf.maximum(xx * yy - xy * xy, _BLUR**2)
     minors = tf.maximum(flat + xx * zz - xz * xz + yy * zz - yz * yz, flat)

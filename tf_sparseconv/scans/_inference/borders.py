@@ -110,7 +110,7 @@ def margin(engine: Engine, cloud: Cloud, borders: Sequence[Path]) -> Margin | No
         outline = _outline(border)
         if not any(map(outline.is_same_place, taken)):
             cells = np.intersect1d(near, rim(outline.keys, _RIM))
-            neighbours.append((border, cells, list(filter(outline.shared_area, taken))))
+            neighbours.append((border, cells, list(filter(outline.touches, taken))))
             taken.append(outline)
 
     low, high = (taken[0].bounds / size + [[-_NEAR], [_NEAR]]) // _STEP * _STEP * size

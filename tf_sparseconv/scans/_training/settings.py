@@ -9,7 +9,7 @@ from ...io._toolkit import Unit, candidates
 from .._classes import as_classes, by_name
 from .._features.by_network import FEATURES
 from .._features.of_points import COLOURS, USUAL_ATTRIBUTES
-from .._networks import POINT_PLANES, ScanOverviewClassifier, ScanPointClassifier
+from .._networks import POINT_PLANES, ScanPointClassifier
 from .._reading import tiles, unit_conversion
 from .._reading.scan import CLASS_FIELDS, Needs, Scan
 from .._reading.scratch import Cloud
@@ -77,7 +77,7 @@ def network_config(
     known = {each["name"]: dict(each) for each in start.attributes} if start else {}
     names = FEATURES[type(start) if start else ScanPointClassifier].names_for(used)
     return {
-        **({"cube_size": start.cube_size} if isinstance(start, ScanOverviewClassifier) else {}),
+        **(_shape_of(start) if start else {"planes": list(POINT_PLANES)}),
         "voxel_size": voxel_size,
         "features": [{"name": name} for name in names],
         "classes": needs.classes,
@@ -86,7 +86,6 @@ def network_config(
             for name, (mean, deviation) in spreads.items()
         ],
         "ranges": {name: [min(values), max(values)] for name, values in means.items() if values},
-        "planes": list(start.planes if start else POINT_PLANES),
         "unit": needs.unit and needs.unit.name,
         "unit_length": needs.unit and needs.unit.metres,
     }
@@ -96,3 +95,8 @@ def _means(summaries: Sequence[Summary], name: str) -> list[float]:
     """A scan that has only zeros stands for one that lacks the attribute."""
     spreads = [spread([each], name) for each in summaries]
     return [mean for mean, deviation in spreads if mean or deviation]
+
+
+def _shape_of(model: ScanPointClassifier) -> dict[str, Any]:
+    config = model.get_config()
+    return {key: config[key] for key in ("planes", "overview_planes", "cube_size") if key in config}
