@@ -29,7 +29,7 @@ def blurred(points: np.ndarray, chance: Chance, density: float) -> np.ndarray:
     count, (x, y, z) = len(points), (points[axis] for axis in "xyz")
     if chance.happens(0.93):
         z += chance.normal(0, chance.scale(0.03 if is_sparse else 0.008, 0.12), count)
-    if chance.happens(0.25):  # a misaligned strip
+    if chance.happens(0.25) and count:  # a misaligned strip, unless the gaps took all
         _, across = turned(x, y, chance.angle())
         overlap = across > np.quantile(across, max(chance.uniform(-1, 0.7), 0))
         z += (overlap & (chance.random(count) < chance.uniform(0.3, 0.7))) * chance.uniform(
