@@ -8,7 +8,7 @@ import tensorflow as tf
 from ._arguments import integer
 from ._atomic import hidden_folder, naming_full_disk, replacing, writing
 from ._extras import require
-from ._keras.private import sublayers
+from ._keras.private import adopt, sublayers
 from ._library import BUILD
 from ._native import instruction_set, instruction_sets
 from ._printable import printable, printable_errors
@@ -27,6 +27,7 @@ __all__ = [
     "Network",
     "Stages",
     "UNet",
+    "adopt",
     "hidden_folder",
     "instruction_set",
     "instruction_sets",

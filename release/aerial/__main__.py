@@ -35,7 +35,7 @@ CLASSES = {
     "high_noise": [18],
 }
 _OVERVIEW_SCENES, _OVERVIEW_STEPS = 3200, 7000
-_DETAIL_SCENES, _DETAIL_STEPS = 1500, 10000
+_DETAIL_SCENES, _DETAIL_STEPS = 1500, 7000
 _log = functools.partial(print, flush=True)
 
 

@@ -224,3 +224,12 @@ def test_a_subclass_that_first_saw_prebuilt_maps_exports(rng, tmp_path):
 def test_a_model_that_reads_attributes_of_a_keras_input_gets_the_cure():
     with pytest.raises(TypeError, match="sc.features and sc.coordinates"):
         Reader()(keras.Input((3,)))
+
+
+def test_the_weights_of_the_included_model_hold_those_of_its_overview():
+    """Fine-tuning copies a model in this way. This folder's tests also run on the oldest Keras."""
+    model = sc.scans.load("aerial").model
+    twin = type(model).from_config(model.get_config())
+    twin.set_weights(model.get_weights())
+    for old, new in zip(*(x.overview.get_weights() for x in (model, twin)), strict=True):
+        np.testing.assert_array_equal(old, new)

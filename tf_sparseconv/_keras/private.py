@@ -204,6 +204,12 @@ def sublayers(layer: keras.Layer, recursive: bool = False) -> list[keras.Layer]:
     return layer._flatten_layers(include_self=False, recursive=recursive)
 
 
+def adopt(model: keras.Model, layer: keras.Layer) -> None:
+    """Keras 3.10 leaves the weights of a Functional model's further attributes out of its own."""
+    if layer not in sublayers(model):
+        model._layers.append(layer)
+
+
 @contextlib.contextmanager
 def uncast(variables: Iterable[keras.Variable]) -> Iterator[None]:
     """Within a mixed-precision layer, Keras would narrow these variables' values and dtypes."""

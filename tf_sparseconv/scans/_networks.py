@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from .. import Input, PointInput, layers
 from .. import features as features_of
-from .._toolkit import Dense, Network, Stages, UNet, register
+from .._toolkit import Dense, Network, Stages, UNet, adopt, register
 from ..models import ResidualBlock
 from ._classes import HIGH_NOISE, LOW_NOISE
 
@@ -153,6 +153,7 @@ class ScanOverviewClassifier(ScanPointClassifier):
         self.cube_size, self.overview_planes = cube_size, tuple(overview_planes)
         self._setting_names = (*self._setting_names, "cube_size", "overview_planes")
         self.overview = Overview(overview_planes, name="overview", trainable=False)
+        adopt(self, self.overview)
 
     @staticmethod
     def _body(voxels: Any, planes: Sequence[int], stages: Stages) -> Any:
