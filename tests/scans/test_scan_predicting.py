@@ -150,7 +150,7 @@ def test_intensity_on_any_scale(aerial, points, plain, factor, offset):
 
 @pytest.mark.filterwarnings("ignore:.*its density")
 def test_the_ground_of_a_sparse_scan_is_found(aerial, tmp_path):
-    """A point to three square metres. An export must shrink such a scan just as `predict` does."""
+    """A point to three square metres. An export must treat such a scan just as `predict` does."""
     points = {name: values[::36] for name, values in scene(3, side=110).items()}
     found = aerial.predict(points)
     is_ground, said = points["classification"] == 2, found.codes == 2
@@ -265,7 +265,7 @@ def test_degrees_are_refused(aerial, points, tmp_path, system):
 def test_tiles_agree_with_the_whole_only_with_their_margins(aerial, monkeypatch):
     """Confidences show a seam where classes hardly do. The scan is thinned, to be quick."""
     points = {name: values[::6] for name, values in scene(2, side=140).items()}
-    engine, sizes, limit = aerial._engine, [], 4e-4
+    engine, sizes, limit = aerial._engine, [], 2e-6
     whole = aerial.predict(points)
     context = dataclasses.replace(engine.features.context, tile_share=1)
     monkeypatch.setattr(engine.features, "context", context)

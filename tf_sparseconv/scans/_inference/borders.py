@@ -22,7 +22,7 @@ from .._reading.outline import Outline, grown, keys_at, keys_of, outline_of, rim
 from .._reading.scratch import CELL, Cloud, Piece, store
 from .engine import Engine, Margin, Stored
 
-_NEAR = 32  # the voxels within which a scan sees all points: at most one cell
+_NEAR = 16  # the voxels within which a scan sees all points: at most one cell
 _RIM = 2  # the cells that hold those, because an edge may only graze the first
 _STEP = 4  # voxels: that margin ends where an overview's cubes usually do
 _ROWS = 250_000  # that are read at once

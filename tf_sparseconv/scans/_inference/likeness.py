@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._features.of_points import COLOURS, USUAL_ATTRIBUTES
+from .._features.shrinking import DENSITY_COLUMN
 from .._reading.scratch import Cloud
 from .._reading.summary import spread
 from .._warnings import warn
 
 _FEWEST_POINTS = 1000  # for statistics that mean anything
 _DENSITY_FACTOR, _FACTOR, _DEVIATIONS = 10, 4, 3  # how far out a scan may lie
+_ALONE = 1.1  # points to a column: however sparse a scan is, its density is measured as at least 1
 
 
 def warn_if_unlike(
@@ -29,7 +31,8 @@ def _doubt(
 ) -> str | None:
     trained = f"{low:.4g}" if low == high else f"{low:.4g} to {high:.4g}"
     if name == "density":
-        if low / _DENSITY_FACTOR <= density <= high * _DENSITY_FACTOR:
+        alone = min(low, _ALONE / (DENSITY_COLUMN * model.voxel_size) ** 2)
+        if max(low / _DENSITY_FACTOR, alone) <= density <= high * _DENSITY_FACTOR:
             return None
         return (
             f"{density:.3g} points to the square {model.unit or 'unit'}, against {trained}. "

@@ -106,7 +106,11 @@ def _write(file: IO[bytes], points: np.ndarray, start: int) -> None:
 
 
 def _parts(points: np.ndarray, runs: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    return zip(runs["start"].tolist(), np.split(points, np.cumsum(runs["count"])), strict=False)
+    """Runs that adjoin in the file make one part, because a sparse scan has many short ones."""
+    starts, ends = runs["start"], runs["start"] + runs["count"]
+    is_first, is_last = starts != np.append(-1, ends[:-1]), ends != np.append(starts[1:], -1)
+    parts = np.split(points, np.cumsum(runs["count"])[is_last])
+    return zip(starts[is_first].tolist(), parts, strict=False)
 
 
 def store(
