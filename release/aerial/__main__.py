@@ -36,6 +36,7 @@ CLASSES = {
 }
 _OVERVIEW_SCENES, _OVERVIEW_STEPS = 3200, 7000
 _DETAIL_SCENES, _DETAIL_STEPS = 1500, 7000
+_HALL_SCENES, _HALL_STEPS = 1000, 700
 _log = functools.partial(print, flush=True)
 
 
@@ -79,15 +80,18 @@ def main() -> None:
         first = overview.fit([*map(overview.thinned, wide)], steps, checkpoint, _log)
         with writing(weights) as file:
             np.savez(file, *first.get_weights())
-    close = _scenes(scenes.FOR_DETAIL, sites, split.DETAIL_SEED, part(_DETAIL_SCENES))
-    classifier = sc.scans.train(
-        list(close),
-        steps=part(_DETAIL_STEPS),
-        start_from=_untrained(weights),
-        unit="metre",
-        output=options.work / "aerial.keras",
-        log=_log,
-    )
+    if not (both := options.work / "aerial.keras").exists():
+        close = _scenes(scenes.FOR_DETAIL, sites, split.DETAIL_SEED, part(_DETAIL_SCENES))
+        start, steps = _untrained(weights), part(_DETAIL_STEPS)
+        sc.scans.train([*close], steps=steps, start_from=start, unit="metre", output=both, log=_log)
+
+    # The widest halls are too rare among the first scenes for the overview to be sure of them.
+    classifier = sc.scans.load(both)
+    halls = _scenes(scenes.FOR_HALLS, sites, split.HALLS_SEED, part(_HALL_SCENES))
+    checkpoint, steps = options.work / "halls.checkpoint", part(_HALL_STEPS)
+    first = classifier.model.overview
+    last = overview.fit([*map(overview.thinned, halls)], steps, checkpoint, _log, first)
+    first.set_weights(last.get_weights())
     classifier.save(options.output)
 
 

@@ -16,7 +16,7 @@ from .structures import BUILDING, GROUND, HIGH_NOISE, LOW_NOISE
 
 CUBE = 2.0
 _SCENES = 5  # in a batch
-_RATE = 8e-3
+_RATE, _LATER_RATE = 8e-3, 1e-3
 _OTHER, _GROUND, _BUILDING, _NOISE = range(len(OVERVIEW_CLASSES))
 _WEIGHTS = np.array([1, 1, 1.4, 2], np.float32)
 
@@ -42,10 +42,16 @@ def thinned(points: np.ndarray) -> np.ndarray:
 
 
 def fit(
-    scenes: Sequence[np.ndarray], steps: int, checkpoint: Path, log: Callable[[str], None]
+    scenes: Sequence[np.ndarray],
+    steps: int,
+    checkpoint: Path,
+    log: Callable[[str], None],
+    start: Overview | None = None,
 ) -> Overview:
     with loop.own_random_state(0):
         model = Overview()
+        if start:
+            model.set_weights(start.get_weights())
         loop.prepare(model, steps)
 
     def batches(numbers: range) -> tf.data.Dataset:
@@ -60,7 +66,7 @@ def fit(
         return batched(clouds.map(_with_cues), _SCENES, _WEIGHTS)
 
     run = sum(map(len, scenes)) + steps
-    loop.run(model, batches, steps, _RATE, checkpoint, run, log)
+    loop.run(model, batches, steps, _LATER_RATE if start else _RATE, checkpoint, run, log)
     return model
 
 

@@ -23,6 +23,7 @@ class Kind:
     sides: tuple[float, float]
     real: float
     most_points: int
+    has_wide_hall: bool = False
 
 
 SPARSE = Kind((0.1, 1.6), (110, 400), 0.2, 32_000)
@@ -30,6 +31,8 @@ _MIDDLING = Kind((1.6, 8), (70, 160), 0.35, 45_000)
 _USUAL = Kind((6, 25), (40, 90), 0.65, 50_000)
 DENSE = Kind((8, 100), (35, 90), 0.2, 50_000)
 FOR_OVERVIEW = (SPARSE, SPARSE, SPARSE, Kind((1.6, 40), (45, 190), 0.35, 120_000))
+_HALL = Kind((0.4, 9), (100, 300), 0.1, 110_000, has_wide_hall=True)
+FOR_HALLS = (*FOR_OVERVIEW, _HALL)
 FOR_DETAIL = (*[SPARSE] * 10, _MIDDLING, _USUAL, _USUAL, _USUAL, DENSE)
 
 
@@ -47,6 +50,9 @@ def generate(kind: Kind, sites: Sequence[Site], *seeds: int) -> np.ndarray:
         points["intensity"] = points["return_number"] = points["number_of_returns"] = 0
     for axis, shift in zip("xyz", chance.uniform(0, 256, 3), strict=True):
         points[axis] += shift
+    roofs = points["z"][points["classification"] == BUILDING]
+    if kind.has_wide_hall and len(roofs) and chance.happens(0.5):
+        points["z"] -= np.median(roofs)  # a roof at a round height falls into two layers of cubes
     return points
 
 
@@ -56,9 +62,11 @@ def _attempt(kind: Kind, sites: Sequence[Site], chance: Chance) -> np.ndarray:
     stretch = chance.scale(1, 1.35)
     grid = Grid(side * stretch, side / stretch, chance)
     wildness = float(chance.choice([0.1, 0.55, 1], p=[0.3, 0.4, 0.3])) * chance.uniform(0.3, 1)
-    land = generate_land(grid, chance, wildness)
-    has_hall = chance.happens(0.3 if wildness < 0.4 else 0.06)
-    boxes = structures.large_hall(land, chance) if has_hall else []
+    land = generate_land(grid, chance, wildness * (0.15 if kind.has_wide_hall else 1))
+    has_hall = chance.happens(0.3 if wildness < 0.4 else 0.06) or kind.has_wide_hall
+    boxes = (
+        structures.large_hall(land, chance, 85 if kind.has_wide_hall else 18) if has_hall else []
+    )
     if sites and chance.happens(kind.real):
         site = sites[chance.choice(len(sites), p=_SITE_SHARES)]
         points = set_down(site, land, chance, density, not has_hall and chance.happens(0.6))

@@ -23,6 +23,7 @@ REPORTED = (
 
 # The overview has scenes of its own, so that the second network meets its real mistakes.
 OVERVIEW_SEED, DETAIL_SEED, CHOOSING_SEED, REPORTED_SEED = range(4)
+HALLS_SEED = 4
 
 
 def paths(data: Path, patterns: Sequence[str]) -> list[Path]:

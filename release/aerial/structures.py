@@ -67,10 +67,11 @@ def town(land: Land, chance: Chance, cover: float) -> list[Box]:
     return boxes
 
 
-def large_hall(land: Land, chance: Chance) -> list[Box]:
+def large_hall(land: Land, chance: Chance, least: float) -> list[Box]:
     """It may be cut by the scene's edge, or fill most of the scene."""
     grid, (x, y) = land.grid, land.grid.place()
-    half = min(chance.uniform(18, 115), min(grid.width, grid.length) * chance.uniform(0.35, 0.6))
+    half = chance.uniform(least, 115)
+    half = min(half, min(grid.width, grid.length) * chance.uniform(0.35, 0.6))
     share = float(chance.choice([0.1, 0.5, 1]))
     return _hall(land, chance, Box(x * share, y * share, chance.angle(), half, half, 0))
 
